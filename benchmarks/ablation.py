@@ -1,6 +1,6 @@
 """What the second stream is worth, from short and equal training runs of `san` on 300-W alone.
 
-streams: the original stream, the aggregate stream and both, with the released augmentation.
+streams: the original stream, the aggregate stream and both, with the default augmentation.
 table: trained on one style with no change of colour, with and without generators, tested on each style.
 """
 

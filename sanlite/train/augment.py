@@ -15,8 +15,9 @@ from torch import Tensor
 
 from sanlite.schemes import scheme_for
 from sanlite.train.bank import Bank, affines, to_crop
+from sanlite.train.bending import bend
 from sanlite.train.examples import Examples
-from sanlite.train.filters import FILTERS, STYLES, in_style
+from sanlite.train.filters import FILTERS, STYLES, in_style, sketch
 from sanlite.train.records import Positive, Share, record
 
 _Style = Annotated[str, f"one of {', '.join(STYLES)}", STYLES.__contains__]
@@ -35,10 +36,12 @@ class Augment:
     roll: float = 10.0  # standard deviation
     wide: Share = 0.15  # rolled evenly up to `wide_roll` instead
     wide_roll: float = 50.0
+    bend: Share = 0.0  # warped into a face of another shape
     occlude: Share = 0.35
     blur: Share = 0.2
     styles: Share = 0.3  # light, gray and sketch together
     colour: Share = 0.7
+    shade: Share = 0.0  # lit unevenly
     style: _Style = "original"  # the whole batch, before all other changes of look
 
 
@@ -123,6 +126,9 @@ def draw_batch(
     transforms = affines(box_centres(boxes) + shift, steps, random_roll(settings, rows) + turn, size)
     images = examples.bank.sample(examples.picture[rows], transforms, size)
     points = to_crop(transforms, examples.points[rows, flips.long()])
+    if settings.bend:
+        bent = _pick(images, settings.bend)
+        images[bent], points[bent] = bend(images[bent], points[bent])
     covered = occlude(images, points, examples.bank, settings.occlude)
     return Batch(change_look(images, settings), points, examples.visible[rows, flips.long()], covered)
 
@@ -172,6 +178,7 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
     changes: list[tuple[float, Callable[[Tensor], Tensor]]] = [
         *((settings.blur / 4, partial(_low_resolution, factor=factor)) for factor in (2, 3, 5)),
         (settings.blur / 4, _shake),
+        (settings.shade, _shade),
         (settings.colour, _colour),
         (settings.colour / 6, lambda part: part.flip(1)),  # RGB passed as BGR
     ]
@@ -180,11 +187,12 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
             rows = _pick(images, share)
             images[rows] = change(images[rows])
     if settings.styles:
-        for rows, style in zip(
-            _pick(images, settings.styles).tensor_split(len(FILTERS)), FILTERS, strict=True
+        filters = [*FILTERS.values(), *(partial(_sketched_larger, zoom=zoom) for zoom in (1.4, 1.8))]
+        for rows, change in zip(
+            _pick(images, settings.styles).tensor_split(len(filters)), filters, strict=True
         ):
             if len(rows):
-                images[rows] = in_style(images[rows], style)
+                images[rows] = change(images[rows])
     if settings.colour:
         rows = _pick(images, settings.colour / 3)
         images[rows] = _noise(images[rows])
@@ -194,6 +202,17 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
 def _low_resolution(images: Tensor, factor: int) -> Tensor:
     small = F.adaptive_avg_pool2d(images, images.shape[3] // factor)
     return F.interpolate(small, images.shape[2:], mode="bilinear")
+
+
+def _sketched_larger(images: Tensor, zoom: float) -> Tensor:
+    """A photo is filtered before it is cropped, so the strokes of a sketch come at any scale."""
+    larger = F.interpolate(images, round(images.shape[3] * zoom), mode="bilinear")
+    return F.interpolate(sketch(larger), images.shape[2:], mode="bilinear")
+
+
+def _shade(images: Tensor) -> Tensor:
+    gain = uniform(-0.9, 0.4, len(images), 1, 5, 5, like=images).exp()
+    return (images * F.interpolate(gain, images.shape[2:], mode="bilinear")).clamp_(max=1)
 
 
 def _shake(images: Tensor) -> Tensor:

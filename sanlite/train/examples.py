@@ -18,7 +18,7 @@ from sanlite.train.data import Face, held_out_photos, shrink
 
 # The tight square of the landmarks inside a WIDER-style box: how far down its centre lies, in box heights,
 # and its side over sqrt(width * height). They are the default for a finder's bundle.
-LANDMARK_BOX = {"shift": 0.12, "scale": 0.91}
+LANDMARK_BOX = {"shift": 0.1, "scale": 0.89}
 WHOLE = 512  # a picture up to this size is kept whole; from a larger one each face is cut
 MARGIN = 0.75  # of the face, on each side of a cut
 
