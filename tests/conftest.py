@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.gpu.support import why_no_tensorrt
 from sanlite import Detector
+from sanlite.backends.cuda.device import open_device
 from sanlite.image import read_image
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -62,3 +64,11 @@ def tiny():
     """`san-tiny` on the tuned CPU path. It is shared, so leave it open."""
     with Detector("san-tiny", device="cpu", threads=1) as detector:
         yield detector
+
+
+@pytest.fixture(scope="session")
+def real_tensorrt():
+    """Skips unless a TensorRT that supports this GPU is installed."""
+    with open_device(0) as device:
+        if cause := why_no_tensorrt(device):
+            pytest.skip(cause)

@@ -3,8 +3,9 @@
 A page's `python` and `sh` blocks run in order, in one folder and one namespace. A second word on the fence
 marks a block that cannot run everywhere:
 
-    sh gpu, python gpu       runs where there is a GPU, and is parsed elsewhere
-    sh parse, python parse   is only parsed: it needs a camera, a cluster or a download
+    gpu        runs where there is a GPU, and is parsed elsewhere
+    tensorrt   likewise, but needs TensorRT too
+    parse      is only parsed: it needs a camera, a cluster or a download
 
 Parsing checks a command's options with the real CLI, and loads its recipe. A `toml` block that starts with
 `# NAME.toml` is saved under that name. Install lines are left to .ci/check-install.
@@ -45,7 +46,8 @@ def blocks(page):
     """Each fenced block's language, mark and text."""
     for fence, text in FENCE.findall((ROOT / page).read_text(encoding="utf-8")):
         language, _, mark = fence.partition(" ")
-        assert language in ("python", "sh", "toml", "json", "text") and mark in ("", "gpu", "parse"), fence
+        assert language in ("python", "sh", "toml", "json", "text"), fence
+        assert mark in ("", "gpu", "tensorrt", "parse"), fence
         yield language, mark, textwrap.dedent(text)
 
 
@@ -165,10 +167,20 @@ def test_the_examples_run(page, desk):
     follow(page, {""})
 
 
+def pages_with(wanted):
+    return [page for page in PAGES if any(mark == wanted for _, mark, _ in blocks(page))]
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("page", [page for page in PAGES if " gpu\n" in (ROOT / page).read_text("utf-8")])
+@pytest.mark.parametrize("page", pages_with("gpu"))
 def test_the_gpu_examples_run(page, desk):
     follow(page, {"", "gpu"})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("page", pages_with("tensorrt"))
+def test_the_tensorrt_examples_run(page, real_tensorrt, desk):
+    follow(page, {"", "tensorrt"})
 
 
 @pytest.mark.parametrize(

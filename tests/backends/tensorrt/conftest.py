@@ -1,16 +1,5 @@
 import pytest
 
-from benchmarks.gpu.support import why_no_tensorrt
-from sanlite.backends.cuda.device import open_device
-
-
-@pytest.fixture(scope="session")
-def real_tensorrt():
-    """Skips unless a TensorRT that supports this GPU is installed."""
-    with open_device(0) as device:
-        if cause := why_no_tensorrt(device):
-            pytest.skip(cause)
-
 
 @pytest.fixture
 def standin(monkeypatch):
