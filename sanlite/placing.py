@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -21,7 +20,6 @@ MAX_ZOOM = 1.12
 MAX_ROLL = math.radians(15)
 TRUST = 20  # of two passes, one whose mean score is higher by 0.1 counts e^2 times as much
 
-_FINE = 4096
 _ORDER = "expected x0, y0, x1, y1 in pixels, with x0 < x1 and y0 < y1"
 
 
@@ -87,15 +85,18 @@ class Placer:
                 math.atan2(y1 - y0 - (x - (x0 + x1) / 2), x1 - x0 + (y - (y0 + y1) / 2))
                 for (x0, y0), (x1, y1), (x, y) in points.take(self._eyes_and_chin, 1).tolist()
             ]
+        turns = [(math.cos(roll), math.sin(roll)) for roll in rolls]
+        # One product for all faces: on a GPU, a crowd's time goes to whatever Python does for each.
+        matrices = np.array([(cos, sin, -sin, cos) for cos, sin in turns], np.float32).reshape(-1, 2, 2)
+        upright = matrices @ points.swapaxes(1, 2)
+        firsts, lasts = upright.min(axis=2).tolist(), upright.max(axis=2).tolist()
         fitted = []
-        for index, (before, roll) in enumerate(zip(placements, rolls, strict=True)):
-            # OpenCV's box is far quicker than numpy's reductions, but is in whole numbers, hence the zoom.
-            cos, sin = math.cos(roll), math.sin(roll)
-            turn = np.array(((_FINE * cos, _FINE * sin), (-_FINE * sin, _FINE * cos)))
-            left, top, wide, tall = cv2.boundingRect(cv2.transform(points[index : index + 1], turn))
-            u, v = (left + wide / 2) / _FINE, (top + tall / 2) / _FINE
+        for before, roll, (cos, sin), (left, top), (right, bottom) in zip(
+            placements, rolls, turns, firsts, lasts, strict=True
+        ):
+            u, v = (left + right) / 2, (top + bottom) / 2
             # Points that huddle together are no face, and a crop of just them would show nothing.
-            width, height = max(wide / _FINE, before[2] / 3), max(tall / _FINE, before[3] / 3)
+            width, height = max(right - left, before[2] / 3), max(bottom - top, before[3] / 3)
             fitted.append((cos * u - sin * v, sin * u + cos * v, width, height, roll))
         return fitted
 

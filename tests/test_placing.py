@@ -61,3 +61,10 @@ def test_two_passes_are_averaged_unless_one_went_astray():
     blend(points, scores, [3, 0, 2], second)
     np.testing.assert_allclose(points[:, 0, 0], [0, 0, 1, 0.5], atol=1e-3)
     np.testing.assert_allclose(scores[:, 0], [0.6, 0.6, 1, 0.6], atol=1e-3)
+
+
+def test_a_face_is_fitted_the_same_alone_and_in_a_crowd():
+    faces = np.random.default_rng(0).uniform((50, 50, 40, 40, -3), (900, 900, 200, 200, 3), (20, 5))
+    points, placer = np.concatenate([points_at(*face) for face in faces]), Placer(META)
+    alone = [placer.fit([USED], face[None])[0] for face in points]
+    assert placer.fit([USED] * len(points), points) == alone  # or a resumed job would give another file
