@@ -36,25 +36,26 @@ class Seen(NamedTuple):
     candidates: list[Candidate]
     face_logits: list[float]
     fitted: list[Placement]
+    boxes: list[Sequence[float]]
 
 
 def look(detector: Detector, scene: Scene) -> Seen:
     frame = read_image(scene.image)
     zoom, candidates = REFERENCE_SIDE / max(frame.shape), detector.candidates(frame, None)
     if not candidates:
-        return Seen(scene, zoom, [], [], [])
+        return Seen(scene, zoom, [], [], [], [])
     used = [candidate.placement for candidate in candidates]
     points, _, logits = detector.refine(frame, detector.placer.affines(used))
-    return Seen(scene, zoom, candidates, logits.tolist(), detector.placer.fit(used, points))
+    fitted = detector.placer.fit(used, points)
+    boxes = [detector.placer.face_box(one.box, place) for one, place in zip(candidates, fitted, strict=True)]
+    return Seen(scene, zoom, candidates, logits.tolist(), fitted, boxes)
 
 
 def judged(seen: Seen, floor: float, judge: Judge) -> tuple[np.ndarray, np.ndarray]:
     rows = [index for index, one in enumerate(seen.candidates) if sigmoid(one.logit) > floor]
-    candidates, logits, fitted = ([part[row] for row in rows] for part in seen[2:])
+    candidates, logits, fitted, boxes = ([part[row] for row in rows] for part in seen[2:])
     kept, confidence = judge.choose(candidates, False, logits, fitted)
-    return np.array([candidates[index].box for index in kept]).reshape(-1, 4) * seen.zoom, np.array(
-        confidence
-    )
+    return np.array([boxes[index] for index in kept]).reshape(-1, 4) * seen.zoom, np.array(confidence)
 
 
 def row_for(scenes: Sequence[Seen], floor: float, weight: float) -> dict[str, Any]:

@@ -143,7 +143,10 @@ class Detector:
             kept, confidence = self.judge.choose(candidates, given, face_logits[start:end], fitted[start:end])
             rows = [start + index for index in kept]
             again += [row for row in rows if placer.is_poor(used[row], fitted[row])]
-            chosen.append((rows, [candidates[index].box for index in kept], confidence))
+            boxes: list[Sequence[float]] = [candidates[index].box for index in kept]
+            if not (given or self._one_pass):
+                boxes = [placer.face_box(box, fitted[row]) for box, row in zip(boxes, rows, strict=True)]
+            chosen.append((rows, boxes, confidence))
             start = end
 
         if again:  # centred, scaled and turned upright by what the first pass saw

@@ -20,6 +20,10 @@ MAX_ZOOM = 1.12
 MAX_ROLL = math.radians(15)
 TRUST = 20  # of two passes, one whose mean score is higher by 0.1 counts e^2 times as much
 
+# Fitted to the boxes of WIDER FACE's training scenes.
+FOREHEAD = 0.32  # above the landmarks, in their height
+POINTS_SHARE = 0.8  # of a found face's box; the rest is the finder's
+
 _ORDER = "expected x0, y0, x1, y1 in pixels, with x0 < x1 and y0 < y1"
 
 
@@ -99,6 +103,19 @@ class Placer:
             width, height = max(right - left, before[2] / 3), max(bottom - top, before[3] / 3)
             fitted.append((cos * u - sin * v, sin * u + cos * v, width, height, roll))
         return fitted
+
+    def face_box(self, found: Sequence[float], fitted: Placement) -> Sequence[float]:
+        """The finder's box, corrected by the landmarks, which come from a far closer look at the face."""
+        if self._eyes_and_chin is None:  # such points need not reach the face's outline
+            return found
+        x, y, width, height, roll = fitted
+        cos, sin = math.cos(roll), math.sin(roll)
+        x, y = x + sin * FOREHEAD * height / 2, y - cos * FOREHEAD * height / 2
+        height *= 1 + FOREHEAD
+        # Round the ellipse: a rolled face's box grows less than a rolled rectangle's.
+        across, down = math.hypot(cos * width, sin * height) / 2, math.hypot(sin * width, cos * height) / 2
+        outline = x - across, y - down, x + across, y + down
+        return [old + POINTS_SHARE * (new - old) for old, new in zip(found, outline, strict=True)]
 
     def is_poor(self, used: Placement, fitted: Placement) -> bool:
         """Whether a crop was far enough from its face to be worth another pass."""

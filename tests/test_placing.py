@@ -68,3 +68,17 @@ def test_a_face_is_fitted_the_same_alone_and_in_a_crowd():
     points, placer = np.concatenate([points_at(*face) for face in faces]), Placer(META)
     alone = [placer.fit([USED], face[None])[0] for face in points]
     assert placer.fit([USED] * len(points), points) == alone  # or a resumed job would give another file
+
+
+@pytest.mark.parametrize(
+    ("roll", "wanted"),
+    [(0, [150, 18, 250, 150]), (math.pi / 2, [150, 50, 282, 150]), (math.pi, [150, 50, 250, 182])],
+)
+def test_a_found_box_moves_to_the_landmarks_and_their_forehead(roll, wanted):
+    box = Placer(META).face_box(np.add(wanted, 20), (200, 100, 100, 100, roll))
+    assert box == pytest.approx(np.add(wanted, 4))
+
+
+def test_points_with_no_jaw_leave_the_found_box_alone():
+    placer = Placer({**META, "landmarks": {"count": 5}})
+    assert placer.face_box((1, 2, 3, 4), USED) == (1, 2, 3, 4)

@@ -17,7 +17,7 @@ from sanlite.schemes import scheme_for
 from sanlite.train.bank import Bank, affines, to_crop
 from sanlite.train.bending import bend
 from sanlite.train.examples import Examples
-from sanlite.train.filters import FILTERS, STYLES, in_style, sketch
+from sanlite.train.filters import FILTERS, STYLES, Filter, in_style, sketch
 from sanlite.train.records import Positive, Share, record
 
 _Style = Annotated[str, f"one of {', '.join(STYLES)}", STYLES.__contains__]
@@ -187,7 +187,10 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
             rows = _pick(images, share)
             images[rows] = change(images[rows])
     if settings.styles:
-        filters = [*FILTERS.values(), *(partial(_sketched_larger, zoom=zoom) for zoom in (1.4, 1.8))]
+        filters: list[Filter] = [
+            *FILTERS.values(),
+            *(partial(_sketched_larger, zoom=zoom) for zoom in (1.4, 1.8)),
+        ]
         for rows, change in zip(
             _pick(images, settings.styles).tensor_split(len(filters)), filters, strict=True
         ):
