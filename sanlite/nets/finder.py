@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sanlite.nets.layers import Residual, conv, double, normalise, residuals, stem
+from sanlite.nets.layers import Residual, conv, double, normalise, stem
 
 STRIDE = 8
 UNIT = 32  # a box's sides are UNIT * exp(output)
@@ -16,19 +16,12 @@ class Finder(nn.Module):
     """uint8 BGR frames (N, H, W, 3), sides multiples of 32, to maps (N, 5, H/8, W/8).
 
     A cell holds a logit, the offset to the face's centre in cells, and the log of its width and height.
-
-    The architecture record holds:
-        widths: At strides 8, 16 and 32.
-        stem: The width at stride 4; by default the first of `widths`.
-        blocks: Residual blocks at stride 8, where small faces are told apart. With none, one convolution.
     """
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
         fine, middle, coarse = architecture["widths"]
-        first = architecture.get("stem") or fine
-        body = residuals(fine, architecture.get("blocks", 0)) or [conv(fine, fine)]
-        self.fine = nn.Sequential(stem(first), conv(first, fine, stride=2), *body)
+        self.fine = nn.Sequential(stem(fine), conv(fine, fine, stride=2), conv(fine, fine))
         self.middle = nn.Sequential(conv(fine, middle, stride=2), Residual(middle))
         self.coarse = nn.Sequential(
             conv(middle, coarse, stride=2), Residual(coarse), conv(coarse, coarse), conv(coarse, middle, 1)

@@ -30,8 +30,6 @@ CALIBRATION_WINDOWS = 128
 @dataclass(frozen=True)
 class Model:
     widths: Annotated[list[Count], "three widths", lambda widths: len(widths) == 3]
-    stem: int = 0
-    blocks: int = 0
 
 
 @dataclass(frozen=True)
