@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Transform = Callable[[np.ndarray, Annotation], tuple[np.ndarray, Annotation]]
 
-FOUND_IOU = 0.3  # between the finder's box, which takes in the forehead, and the true points' tight box
+FOUND_IOU = 0.3  # between a found box, which takes in the forehead, and the true points' tight box
 CLEAR_FACE = 48  # pixels: the faces that default settings should find
 # For a Detector that keeps every candidate, and whose finder sees an image at the size that it comes in.
 AP_SETTINGS: dict[str, Any] = {"min_confidence": 0, "min_face": SMALLEST_FACE}

@@ -76,6 +76,7 @@ class Placer:
         scheme = scheme_for(meta["landmarks"]["count"])
         jaw = scheme.regions.get("jaw")
         self._eyes_and_chin = np.array([*scheme.eyes, jaw[len(jaw) // 2]]) if scheme.eyes and jaw else None
+        self._has_outline = len(jaw or ()) > 1  # a chin alone does not say how wide the face is
 
     def affines(self, placements: Sequence[Placement]) -> np.ndarray:
         return crop_affines(placements, self._rule, self._size)
@@ -106,7 +107,7 @@ class Placer:
 
     def face_box(self, found: Sequence[float], fitted: Placement) -> Sequence[float]:
         """The finder's box, corrected by the landmarks, which come from a far closer look at the face."""
-        if self._eyes_and_chin is None:  # such points need not reach the face's outline
+        if not self._has_outline:
             return found
         x, y, width, height, roll = fitted
         cos, sin = math.cos(roll), math.sin(roll)

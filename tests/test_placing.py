@@ -79,6 +79,7 @@ def test_a_found_box_moves_to_the_landmarks_and_their_forehead(roll, wanted):
     assert box == pytest.approx(np.add(wanted, 4))
 
 
-def test_points_with_no_jaw_leave_the_found_box_alone():
-    placer = Placer({**META, "landmarks": {"count": 5}})
+@pytest.mark.parametrize("count", [5, 19, 29])
+def test_points_with_no_jaw_line_leave_the_found_box_alone(count):
+    placer = Placer({**META, "landmarks": {"count": count}})
     assert placer.face_box((1, 2, 3, 4), USED) == (1, 2, 3, 4)

@@ -39,7 +39,7 @@ class Augment:
     bend: Share = 0.0  # warped into a face of another shape
     occlude: Share = 0.35
     blur: Share = 0.2
-    styles: Share = 0.3  # light, gray and sketch together
+    styles: Share = 0.3  # in fifths: light, gray, and sketch at three scales
     colour: Share = 0.7
     shade: Share = 0.0  # lit unevenly
     style: _Style = "original"  # the whole batch, before all other changes of look
