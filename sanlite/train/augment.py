@@ -4,7 +4,7 @@ Pictures are float (N, 3, H, W) BGR in 0..1.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, NamedTuple
@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanlite.schemes import scheme_for
-from sanlite.train.bank import Bank, affines, to_crop
+from sanlite.train.bank import Bank, affines, pixel_grid, to_crop
 from sanlite.train.bending import bend
 from sanlite.train.examples import Examples
 from sanlite.train.filters import FILTERS, STYLES, Filter, in_style, sketch
@@ -164,9 +164,7 @@ def occlude(images: Tensor, points: Tensor, bank: Bank, share: float) -> Tensor:
         local = to_crop(shape, xy)
         return torch.where(square, local.abs().amax(2), local.square().sum(2)) < 1
 
-    line = torch.arange(size, device=images.device)
-    grid = torch.stack(torch.meshgrid(line, line, indexing="xy"), dim=-1).view(1, -1, 2)
-    mask = inside(grid).view(count, 1, size, size)
+    mask = inside(pixel_grid(size, images.device)).view(count, 1, size, size)
     images[rows] = torch.where(mask, texture * ~edge[..., None, None], images[rows])
     covered[rows] = inside(points[rows])
     return covered
@@ -175,7 +173,7 @@ def occlude(images: Tensor, points: Tensor, bank: Bank, share: float) -> Tensor:
 def change_look(images: Tensor, settings: Augment) -> Tensor:
     """Blur, styles, colour and noise, each on a share of the batch. May write to `images`."""
     images = in_style(images, settings.style)
-    changes: list[tuple[float, Callable[[Tensor], Tensor]]] = [
+    changes: list[tuple[float, Filter]] = [
         *((settings.blur / 4, partial(_low_resolution, factor=factor)) for factor in (2, 3, 5)),
         (settings.blur / 4, _shake),
         (settings.shade, _shade),

@@ -29,6 +29,12 @@ def to_crop(transforms: Tensor, points: Tensor) -> Tensor:
     return torch.stack([d * x - b * y, a * y - c * x], dim=2) / (a * d - b * c)[..., None]
 
 
+def pixel_grid(size: int, device: torch.device) -> Tensor:
+    """Every pixel of a square crop as (1, size * size, 2) points, row by row."""
+    line = torch.arange(size, device=device)
+    return torch.stack(torch.meshgrid(line, line, indexing="xy"), dim=-1).view(1, -1, 2)
+
+
 def as_pixels(images: Tensor) -> Tensor:
     """Float (N, 3, H, W) in 0..1 as the networks take it: uint8 (N, H, W, 3)."""
     return (images * 255 + 0.5).clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sanlite.train.bank import pixel_grid
+
 WAVES = 4
 CYCLES = (0.4, 2.2)  # of a wave, across the crop
 STRAIN = 0.06  # a wave's typical stretch; all together stay far below 1, where the picture would fold
@@ -24,8 +26,7 @@ def bend(images: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         waves = (places[..., :1] * along_x + places[..., 1:] * along_y + phase * math.tau).sin()
         return (reach * waves[:, :, None]).sum(3)
 
-    line = torch.arange(size, device=images.device)
-    grid = torch.stack(torch.meshgrid(line, line, indexing="xy"), dim=-1).view(1, -1, 2)
+    grid = pixel_grid(size, images.device)
     sources = ((grid + shift(grid) + 0.5) * (2 / size) - 1).view(count, size, size, 2)
     bent = F.grid_sample(images, sources, mode="bicubic", padding_mode="border", align_corners=False)
     # A pixel shows what lay at its place plus its shift, so a point needs the inverse of that.
