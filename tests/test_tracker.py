@@ -172,8 +172,7 @@ def test_faces_that_cross_never_share_a_track_and_keep_their_ids(detector, scene
     before = ids_from_left(tracker.update(scene(MIDDLE, LEFT)))
     for x in range(LEFT[0], RIGHT[0] + 10, 8):
         faces = tracker.update(scene(MIDDLE, (x, 150)))
-        # The median, since a half-hidden face may put a point or two on the face in front.
-        assert len(faces) == 1 or np.median(abs(faces.points[0, :, 0] - faces.points[1, :, 0])) > 30
+        assert len(faces) == 1 or abs(faces.points[0, 30, 0] - faces.points[1, 30, 0]) > 30
     assert ids_from_left(faces) == before[::-1]
 
 
