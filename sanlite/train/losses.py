@@ -18,13 +18,14 @@ def to_cells(points: Tensor, size: int, cells: int) -> Tensor:
 
 def bicubic_weights(places: Tensor, cells: int) -> Tensor:
     """(..., cells) weights that give the decode's surface at `places` along one axis, edges repeated."""
-    distance = (places[..., None] - torch.arange(-2, cells + 2, device=places.device)).abs()
-    near = ((CUBIC + 2) * distance - (CUBIC + 3)) * distance.square() + 1
-    far = CUBIC * (distance - 1) * (2 - distance).clamp(min=0).square()
-    weights = torch.where(distance <= 1, near, far)
-    return torch.cat(
-        [weights[..., :3].sum(-1, True), weights[..., 3:-3], weights[..., -3:].sum(-1, True)], dim=-1
-    )
+    floor = places.floor()
+    past = places - floor
+    before = 1 - past
+    # Only four cells count for a place: the two round it, and one more on each side.
+    near = [((CUBIC + 2) * away - (CUBIC + 3)) * away.square() + 1 for away in (past, before)]
+    taps = torch.stack([CUBIC * past * before.square(), *near, CUBIC * before * past.square()], dim=-1)
+    index = (floor.long()[..., None] + torch.arange(-1, 3, device=places.device)).clamp_(0, cells - 1)
+    return places.new_zeros(*places.shape, cells).scatter_add_(-1, index, taps)
 
 
 class SurfaceLoss(NamedTuple):
@@ -71,7 +72,7 @@ def cell_loss(logits: Tensor, truth: Tensor) -> Tensor:
     cells = logits.shape[3]
     line = torch.arange(cells, device=logits.device)
     along_x, along_y = (1 - (line - truth.clamp(0, cells - 1)[..., None]).abs()).clamp(min=0).unbind(2)
-    return logits.flatten(2).logsumexp(2) - (logits * along_y[..., None] * along_x[..., None, :]).sum((2, 3))
+    return logits.flatten(2).logsumexp(2) - ((logits * along_x[..., None, :]).sum(3) * along_y).sum(2)
 
 
 def squared_error(heatmaps: Tensor, truth: Tensor, visible: Tensor, sigma: float) -> Tensor:
