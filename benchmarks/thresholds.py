@@ -59,7 +59,7 @@ def judged(seen: Seen, floor: float, judge: Judge) -> tuple[np.ndarray, np.ndarr
 
 
 def row_for(scenes: Sequence[Seen], floor: float, weight: float) -> dict[str, Any]:
-    judge = Judge({"rejection": {"weight": weight, "threshold": 0}}, {}, None, None)
+    judge = Judge({"rejection": {"weight": weight, "threshold": 0}}, {}, None)
     labels = [
         (*judged(seen, floor, judge), seen.scene.boxes * seen.zoom, seen.scene.valid) for seen in scenes
     ]

@@ -1,4 +1,4 @@
-"""The whole way of an image: frame -> candidate boxes -> crops -> points -> Faces."""
+"""The whole way of an image: frame -> candidate boxes -> crops -> peaks -> points -> Faces."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,9 +16,11 @@ from sanlite.faces import Faces
 from sanlite.files import StrPath
 from sanlite.finding import Candidate, Search
 from sanlite.image import Frame, load_image
-from sanlite.placing import Placer, blend, given_faces
+from sanlite.placing import Placer, given_faces
 from sanlite.rejection import Judge
 from sanlite.settings import check_batch, check_landmarks, check_model, check_settings
+from sanlite.shape import read_shape
+from sanlite.sightings import Choice, Sightings
 
 _HELD_PIXELS = 40_000_000  # `predict_batch` lets go of its frames whenever they pass this
 
@@ -58,7 +60,8 @@ class Detector:
         self._count: int = self.bundle.meta["landmarks"]["count"]
         self._search = Search(finder.meta, min_face, any_rotation, min_confidence)
         self.placer = Placer(self.bundle.meta)
-        self.judge = Judge(self.bundle.meta, finder.meta, min_confidence, max_faces)
+        self._shape = read_shape(self.bundle)
+        self.judge = Judge(self.bundle.meta, finder.meta, min_confidence)
         # Agents compute only the points asked for, and those need not show where the whole face is.
         self._one_pass = self.bundle.kind == "agents"
         cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
@@ -114,7 +117,7 @@ class Detector:
 
     def refine(self, frame: Frame, affines: np.ndarray) -> Located:
         """One unchecked pass over (N, 2, 3) crops of a frame from `load_image`: the Tracker's way in."""
-        return self._open_backend().locate([frame] * len(affines), affines)
+        return self._locate([frame] * len(affines), affines)
 
     def candidates(self, frame: Frame, boxes: ArrayLike | None) -> list[Candidate]:
         """Where faces may be in a frame from `load_image`, or the caller's boxes. Tracking starts here."""
@@ -126,43 +129,33 @@ class Detector:
         self, images: Sequence[tuple[Frame, list[Candidate], bool]], wanted: list[int] | None
     ) -> list[Faces]:
         """From each image's frame, its candidates, and whether the caller gave them, to its faces."""
-        backend, placer = self._open_backend(), self.placer
-        frames = [frame for frame, candidates, _ in images for _ in candidates]
-        used = [candidate.placement for _, candidates, _ in images for candidate in candidates]
-        if not used:
+        self._open_backend()  # closed is an error, faces or none
+        frames: list[Frame] = []
+        candidates: list[Candidate] = []
+        choices = []
+        for frame, own, given in images:
+            choices.append(Choice(range(len(frames), len(frames) + len(own)), given))
+            frames += [frame] * len(own)
+            candidates += own
+        if not candidates:
             return [Faces.empty(len(wanted) if wanted else self._count) for _ in images]
 
-        points, scores, logits = backend.locate(
-            frames, placer.affines(used), wanted if self._one_pass else None
-        )
-        fitted = used if self._one_pass else placer.fit(used, points)
+        affines = self.placer.affines([candidate.placement for candidate in candidates])
+        if self._one_pass:
+            seen, wanted = Sightings(candidates, self._locate(frames, affines, wanted), None), None
+        else:
+            seen = Sightings(candidates, self._locate(frames, affines), self.placer)
+        choices = [seen.judged(choice, self.judge) for choice in choices]
 
-        chosen, again, start, face_logits = [], [], 0, logits.tolist()
-        for _, candidates, given in images:
-            end = start + len(candidates)
-            kept, confidence = self.judge.choose(candidates, given, face_logits[start:end], fitted[start:end])
-            rows = [start + index for index in kept]
-            again += [row for row in rows if placer.is_poor(used[row], fitted[row])]
-            boxes: list[Sequence[float]] = [candidates[index].box for index in kept]
-            if not (given or self._one_pass):
-                boxes = [placer.face_box(box, fitted[row]) for box, row in zip(boxes, rows, strict=True)]
-            chosen.append((rows, boxes, confidence))
-            start = end
+        if again := seen.poor(choices):  # centred, scaled and turned upright by what the first pass saw
+            affines = self.placer.affines([seen.fitted[row] for row in again])
+            seen.merge(again, self._locate([frames[row] for row in again], affines))
+            choices = [seen.judged(choice, self.judge) for choice in choices]
+        return [seen.faces(choice, self.max_faces, wanted) for choice in choices]
 
-        if again:  # centred, scaled and turned upright by what the first pass saw
-            better = placer.affines([fitted[row] for row in again])
-            blend(points, scores, again, backend.locate([frames[row] for row in again], better))
-        if wanted and not self._one_pass:
-            points, scores = points.take(wanted, 1), scores.take(wanted, 1)
-        return [
-            Faces(
-                points.take(rows, 0),
-                scores.take(rows, 0),
-                np.array(boxes, np.float32) if rows else np.empty((0, 4), np.float32),
-                np.array(confidence, np.float32),
-            )
-            for rows, boxes, confidence in chosen
-        ]
+    def _locate(self, frames: list[Frame], affines: np.ndarray, wanted: list[int] | None = None) -> Located:
+        points, scores, logits = self._open_backend().locate(frames, affines, wanted)
+        return Located(self._shape(points) if self._shape else points, scores, logits)
 
     def _open_backend(self) -> Backend:
         if self._closed:

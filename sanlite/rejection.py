@@ -9,17 +9,12 @@ from sanlite.geometry import Placement
 
 class Judge:
     def __init__(
-        self,
-        meta: Mapping[str, Any],
-        finder_meta: Mapping[str, Any],
-        min_confidence: float | None,
-        max_faces: int | None,
+        self, meta: Mapping[str, Any], finder_meta: Mapping[str, Any], min_confidence: float | None
     ) -> None:
         rejection = meta.get("rejection")  # None: the landmark network has no opinion
         self._weight: float = rejection["weight"] if rejection else 0.0
         default: float = (rejection or finder_meta)["threshold"]
         self._threshold = default if min_confidence is None else min_confidence
-        self._max_faces = max_faces
 
     def worth_a_look(self, candidates: list[Candidate]) -> list[Candidate]:
         """Without a second opinion to come, the finder's own settles it before any landmark is computed."""
@@ -47,7 +42,6 @@ class Judge:
             for boxes in ([one.box for one in candidates], [_square(one) for one in fitted]):
                 order = distinct([boxes[index] for index in kept], [logits[index] for index in kept])
                 kept = [kept[index] for index in order]
-            kept = kept[: self._max_faces]
         return kept, [confidence[index] for index in kept]
 
 

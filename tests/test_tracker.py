@@ -42,9 +42,9 @@ def scene(portrait):
 
 
 def variant(folder, change):
-    """The tiny model under a changed description."""
+    """The tiny model's network under a changed description."""
     bundle = open_bundle("san-tiny")
-    shutil.copytree(bundle.folder, folder)
+    shutil.copytree(bundle.folder, folder, ignore=shutil.ignore_patterns("shape.npy"))
     write_meta(folder, copy.deepcopy(bundle.meta) | change)
     return Detector(folder, device="cpu", threads=1)
 
@@ -237,7 +237,7 @@ def test_a_scheme_with_no_named_points_is_turned_upright_too(tmp_path, scene):
     with variant(tmp_path / "model", {"landmarks": {"scheme": "points34", "count": 34}}) as plain:
         locate = plain.backend.locate
 
-        def every_other(frames, affines):
+        def every_other(frames, affines, landmarks):
             points, scores, logits = locate(frames, affines)
             return Located(points[:, ::2], scores[:, ::2], logits)
 
@@ -252,7 +252,7 @@ def test_a_device_frame_goes_to_the_backend_untouched(detector, scene, monkeypat
     """A stand-in for a GPU backend: only it can get at the pixels."""
     find, locate = detector.backend.find, detector.backend.locate
     monkeypatch.setattr(detector.backend, "find", lambda frame, view: find(frame.owner, view))
-    monkeypatch.setattr(detector.backend, "locate", lambda frames, at: locate([f.owner for f in frames], at))
+    monkeypatch.setattr(detector.backend, "locate", lambda seen, at, _: locate([f.owner for f in seen], at))
     pixels = scene(MIDDLE)
     frame = DeviceFrame(0, pixels.shape, pixels.strides, "bgr", None, pixels)
     assert play(Tracker(detector), frame, 17).ids.tolist() == [0]

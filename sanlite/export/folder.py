@@ -16,6 +16,7 @@ from sanlite.errors import InputError, require
 from sanlite.export.bundles import add_graphs
 from sanlite.export.samples import face_crops
 from sanlite.settings import check_model
+from sanlite.shape import SHAPE
 
 RECORD = "export.json"
 _MODEL_FIELDS = ("name", "landmarks", "input_size", "crop", "decode", "rejection", "licence")
@@ -52,8 +53,11 @@ def export_folder(
                 name = f"{part}.{precision}.onnx"
                 (stage / name).write_bytes(content)
                 files[name] = _signature(content)
+        if bundle.has(SHAPE):
+            (stage / SHAPE).write_bytes(bundle.read(SHAPE))
         record = {
             "target": target,
+            "shape": SHAPE if bundle.has(SHAPE) else None,
             "model": {key: bundle.meta[key] for key in _MODEL_FIELDS if key in bundle.meta},
             "finder": {key: finder.meta[key] for key in _FINDER_FIELDS if key in finder.meta},
             "files": files,
@@ -96,7 +100,8 @@ def _complete(model: str, stage: Path, out: Path, calibration: Path | None) -> B
             raise InputError("agents are calibrated on labelled faces, by `sanlite calibrate`")
         if bundle.kind == "agents" or (bundle.has(graphs.FLOAT_GRAPH) and calibration is None):
             return bundle
-        (stage / WEIGHTS).write_bytes(bundle.read(WEIGHTS))
+        for name in (WEIGHTS, *filter(bundle.has, [SHAPE])):
+            (stage / name).write_bytes(bundle.read(name))
         write_meta(stage, bundle.meta)
     if (out / META).exists():
         raise InputError(f"{out} already holds a model, which this would overwrite; choose another folder")

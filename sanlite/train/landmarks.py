@@ -13,25 +13,30 @@ from torch import Tensor
 
 from sanlite.bundle import Bundle
 from sanlite.errors import InputError
+from sanlite.files import atomic
 from sanlite.metrics import nme
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.schemes import scheme_for
+from sanlite.shape import SHAPE
 from sanlite.train import losses
 from sanlite.train.architecture import SQUARE, Crop, coarsest_stride
 from sanlite.train.augment import chance, draw_batch, plain_affines, read_augment, uniform
 from sanlite.train.bank import as_pixels, to_picture
 from sanlite.train.data import read_photos, read_sources
-from sanlite.train.examples import Examples, load_rows
+from sanlite.train.examples import Examples, Sampler, load_rows
 from sanlite.train.filters import in_style
 from sanlite.train.mining import rejection_rows, with_found_boxes
 from sanlite.train.pretrained import load_pretrained
 from sanlite.train.recipe import Phase, Recipe, merged
 from sanlite.train.records import Count, Positive, Share
+from sanlite.train.shape import fit_shape
 from sanlite.train.task import Task, open_named, resolve
 
 CALIBRATION_CROPS = 256
+SHAPE_CROPS = 8000  # at most, and two for each face
+SHAPE_FACTOR = 16  # a finer reference decode takes four times as long, and shows the same errors
 TEMPERATURE = 4.0  # a score is sigmoid(peak / TEMPERATURE)
 PAPER_SIGMA = 4.0  # crop pixels
 
@@ -52,6 +57,7 @@ class Options:
     backbone_rate: float = 1.0  # a transformer's last layer, relative to the phase's rate
     layer_decay: float = 1.0  # each layer before it, relative to the next
     augment: dict[str, Any] = field(default_factory=dict)
+    shape: dict[str, float] = field(default_factory=dict)  # the mix to fit a shape model on; none if empty
 
 
 class LandmarkTask(Task):
@@ -139,6 +145,9 @@ class LandmarkTask(Task):
         self.options = self.read_options(Options, phase)
         self.augment = read_augment(self.options.augment, self.recipe.name, self.net.landmarks)
         self.rows = self.examples.sampler(phase.mix)
+        self.shape_rows = self.examples.sampler(self.options.shape) if self.options.shape else None
+        if self.shape_rows and self.options.crop["rule"] != "square":
+            raise InputError(f"{self.recipe.name}: options.shape needs the square crop, which keeps angles")
 
     def loss(self) -> Tensor:
         net, options = self.net, self.options
@@ -192,6 +201,11 @@ class LandmarkTask(Task):
         )
         return {"factor": self.options.factor, **score}
 
+    @torch.no_grad()
+    def _peaks(self, net: SAN, images: Tensor, factor: int) -> Tensor:
+        rule = {**self._decode_rule(), "factor": factor}
+        return decode(net(as_pixels(images))[0], self.options.size, rule)[0]
+
     def validate(self, net: SAN) -> float:
         """NME with given boxes, in the style that is trained on."""
         examples, size = self.examples, self.options.size
@@ -201,7 +215,7 @@ class LandmarkTask(Task):
             images = in_style(
                 examples.bank.sample(examples.picture[rows], transforms, size), self.augment.style
             )
-            points = to_picture(transforms, decode(net(as_pixels(images))[0], size, self._decode_rule())[0])
+            points = to_picture(transforms, self._peaks(net, images, self.options.factor))
             truth, visible = examples.points[rows, 0], examples.visible[rows, 0]
             errors.append(nme(points.cpu().numpy(), truth.cpu().numpy(), visible.cpu().numpy()))
         return float(np.nanmean(np.concatenate(errors)))
@@ -214,6 +228,18 @@ class LandmarkTask(Task):
         )
         return as_pixels(batch.images).cpu().numpy()
 
+    def _shape(self, rows: Sampler) -> np.ndarray:
+        """The shape model, from the network's errors on crops like those of the last phase."""
+        torch.manual_seed(self.recipe.seed)
+        options, found, truth = self.options, [], []
+        faces = np.isin(self.examples.sources, list(options.shape)).sum()
+        for part in rows(min(SHAPE_CROPS, 2 * int(faces))).split(64):
+            batch = draw_batch(self.examples, part, options.crop, options.size, self.augment)
+            whole = batch.visible.all(1)
+            found.append(self._peaks(self.net, batch.images, min(options.factor, SHAPE_FACTOR))[whole])
+            truth.append(batch.points[whole])
+        return fit_shape(torch.cat(found).cpu().numpy(), torch.cat(truth).cpu().numpy())
+
     def write(self, folder: Path) -> None:
         count, options = self.net.landmarks, self.options
         rejects = bool(options.scenes) and self.net.face is not None
@@ -224,6 +250,9 @@ class LandmarkTask(Task):
             "decode": self._decode_rule(),
             "rejection": {"weight": 0.5, "threshold": 0.5} if rejects else None,
         }
+        if self.shape_rows:
+            with atomic(folder / SHAPE) as temporary, temporary.open("wb") as file:
+                np.save(file, self._shape(self.shape_rows))
         self.save(folder, "san", meta)
         if self.recipe.export:
             from sanlite.export import add_graphs

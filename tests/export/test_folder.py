@@ -32,7 +32,7 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, 
     record = json.loads((tmp_path / "export.json").read_text())
     graphs = {f"{part}.{kind}.onnx" for part in ("landmarks", "finder") for kind in ("fp32", "fp16", "int8")}
     assert set(record["files"]) == graphs
-    assert names(tmp_path) == graphs | {"export.json", "notes.txt"}
+    assert names(tmp_path) == graphs | {"export.json", "notes.txt", "shape.npy"}
     truth = tiny.predict(portrait, FACE).points[0]
     size, rule = record["model"]["input_size"], record["finder"]["landmark_box"]
 
@@ -56,6 +56,13 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, 
             ["points"], {"crops": np.stack([crop] * 3)}
         )[0]
         assert np.linalg.norm(points * step + origin - truth, axis=2).mean() < 0.02 * np.ptp(truth[:, 0])
+
+    # On the same crop, the shape model is all that `Detector` adds.
+    corrected = np.load(tmp_path / record["shape"]) @ ((points[0] * step + origin) @ [1, 1j])
+    ours = tiny.refine(portrait, affine[None].astype(np.float32)).points[0] @ [1, 1j]
+    assert (
+        np.median(abs(corrected - ours)) < 0.1 < np.median(abs((points[0] * step + origin) @ [1, 1j] - ours))
+    )
 
 
 def test_a_model_with_generators_comes_in_parts_too(tmp_path, toy):

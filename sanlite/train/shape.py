@@ -1,0 +1,28 @@
+"""Fitting the shape model to what a trained network gets wrong."""
+
+import numpy as np
+
+RIDGE = 1e-6  # for faces scaled to a norm of 1; chosen on validation faces
+ROUNDS = 5
+SMALLEST_ERROR = 0.01  # of a point, in the face's radius: below it the loss is squared
+LOST = 0.15  # a face's mean error, likewise, from which it says nothing of the usual errors
+
+
+def fit_shape(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The complex (K, K) matrix that takes (N, K, 2) found points nearest the truth, by mean distance."""
+    given, wanted = (points.astype(float) @ [1, 1j] for points in (found, truth))
+    count = given.shape[1]
+    size = np.linalg.norm(wanted - wanted.mean(1, keepdims=True), axis=1, keepdims=True).clip(min=1e-9)
+    shapes, errors = (given - given.mean(1, keepdims=True)) / size, (wanted - given) / size
+    radius = count**-0.5
+    usual = abs(errors).mean(1) < LOST * radius
+    shapes, errors = shapes[usual], errors[usual]
+    moves = np.zeros((count, count), complex)
+    for point in range(count if len(shapes) else 0):
+        for _ in range(ROUNDS):  # least squares, weighted anew each round, tends to the least distance
+            weights = 1 / abs(errors[:, point] - shapes @ moves[point]).clip(min=SMALLEST_ERROR * radius)
+            weighted = shapes.conj().T * (weights / weights.sum())
+            moves[point] = np.linalg.solve(
+                weighted @ shapes + RIDGE * np.eye(count), weighted @ errors[:, point]
+            )
+    return (np.eye(count) + moves - moves.mean(1, keepdims=True)).astype(np.complex64)
