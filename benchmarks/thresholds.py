@@ -13,13 +13,15 @@ import numpy as np
 
 from benchmarks.common import parser, save, table
 from sanlite import Detector
+from sanlite.backends.base import Located
 from sanlite.evaluate import CLEAR_FACE
 from sanlite.finding import Candidate, sigmoid
 from sanlite.formats.wider import Scene, read_wider
-from sanlite.geometry import Placement
 from sanlite.image import read_image
 from sanlite.metrics import average_precision, match_boxes
+from sanlite.placing import Placer
 from sanlite.rejection import Judge
+from sanlite.sightings import Choice, Sightings
 from sanlite.train.data import is_validation
 
 FLOORS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -29,33 +31,41 @@ REFERENCE_SIDE = 640  # at which the sizes of faces are counted
 
 
 class Seen(NamedTuple):
-    """Both networks' opinions of a scene's candidates."""
+    """A scene's candidates, and both passes of the landmark network over each."""
 
     scene: Scene
     zoom: float
+    placer: Placer
     candidates: list[Candidate]
-    face_logits: list[float]
-    fitted: list[Placement]
-    boxes: list[Sequence[float]]
+    passes: list[Located]
 
 
 def look(detector: Detector, scene: Scene) -> Seen:
-    frame = read_image(scene.image)
-    zoom, candidates = REFERENCE_SIDE / max(frame.shape), detector.candidates(frame, None)
-    if not candidates:
-        return Seen(scene, zoom, [], [], [], [])
-    used = [candidate.placement for candidate in candidates]
-    points, _, logits = detector.refine(frame, detector.placer.affines(used))
-    fitted = detector.placer.fit(used, points)
-    boxes = [detector.placer.face_box(one.box, place) for one, place in zip(candidates, fitted, strict=True)]
-    return Seen(scene, zoom, candidates, logits.tolist(), fitted, boxes)
+    frame, placer = read_image(scene.image), detector.placer
+    candidates, passes = detector.candidates(frame, None), []
+    if candidates:
+        used = [candidate.placement for candidate in candidates]
+        first = detector.refine(frame, placer.affines(used))
+        passes = [first, detector.refine(frame, placer.affines(placer.fit(used, first.points)))]
+    return Seen(scene, REFERENCE_SIDE / max(frame.shape), placer, candidates, passes)
+
+
+def _part(located: Located, rows: Sequence[int]) -> Located:
+    return Located(*(array.take(rows, 0) for array in located))
 
 
 def judged(seen: Seen, floor: float, judge: Judge) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes and confidence that `predict` would give."""
     rows = [index for index, one in enumerate(seen.candidates) if sigmoid(one.logit) > floor]
-    candidates, logits, fitted, boxes = ([part[row] for row in rows] for part in seen[2:])
-    kept, confidence = judge.choose(candidates, False, logits, fitted)
-    return np.array([boxes[index] for index in kept]).reshape(-1, 4) * seen.zoom, np.array(confidence)
+    if not rows:
+        return np.empty((0, 4)), np.empty(0)
+    first, second = (_part(each, rows) for each in seen.passes)
+    sightings = Sightings([seen.candidates[row] for row in rows], first, seen.placer)
+    choice = sightings.judged(Choice(range(len(rows)), given=False), judge)
+    if again := sightings.poor([choice]):
+        sightings.merge(again, _part(second, again))
+    faces = sightings.faces(sightings.judged(choice, judge), None, None)
+    return faces.boxes * seen.zoom, faces.confidence
 
 
 def row_for(scenes: Sequence[Seen], floor: float, weight: float) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from sanlite.files import StrPath
 from sanlite.finding import Candidate, Search
 from sanlite.image import Frame, load_image
 from sanlite.placing import Placer, given_faces
-from sanlite.rejection import Judge
+from sanlite.rejection import DOUBT, Judge
 from sanlite.settings import check_batch, check_landmarks, check_model, check_settings
 from sanlite.shape import read_shape
 from sanlite.sightings import Choice, Sightings
@@ -145,13 +145,12 @@ class Detector:
             seen, wanted = Sightings(candidates, self._locate(frames, affines, wanted), None), None
         else:
             seen = Sightings(candidates, self._locate(frames, affines), self.placer)
-        choices = [seen.judged(choice, self.judge) for choice in choices]
+        choices = [seen.judged(choice, self.judge, DOUBT) for choice in choices]
 
         if again := seen.poor(choices):  # centred, scaled and turned upright by what the first pass saw
             affines = self.placer.affines([seen.fitted[row] for row in again])
             seen.merge(again, self._locate([frames[row] for row in again], affines))
-            choices = [seen.judged(choice, self.judge) for choice in choices]
-        return [seen.faces(choice, self.max_faces, wanted) for choice in choices]
+        return [seen.faces(seen.judged(choice, self.judge), self.max_faces, wanted) for choice in choices]
 
     def _locate(self, frames: list[Frame], affines: np.ndarray, wanted: list[int] | None = None) -> Located:
         points, scores, logits = self._open_backend().locate(frames, affines, wanted)

@@ -6,6 +6,8 @@ from typing import Any
 from sanlite.finding import Candidate, distinct, sigmoid
 from sanlite.geometry import Placement
 
+DOUBT = 1.0  # how far below the threshold, as a logit, a second pass may still save a face
+
 
 class Judge:
     def __init__(
@@ -26,8 +28,12 @@ class Judge:
         given: bool,
         face_logits: Sequence[float],
         fitted: Sequence[Placement],
+        doubt: float = 0.0,
     ) -> tuple[Sequence[int], list[float]]:
-        """What to keep, and its confidence: all that a caller gave, else each face once, best first."""
+        """What to keep, and its confidence: all that a caller gave, else each face once, best first.
+
+        Those whose logit falls short by less than `doubt` are kept too.
+        """
         weight = self._weight
         if given:
             return range(len(candidates)), [sigmoid(logit) if weight else 1.0 for logit in face_logits]
@@ -35,14 +41,13 @@ class Judge:
             (1 - weight) * candidate.logit + weight * logit
             for candidate, logit in zip(candidates, face_logits, strict=True)
         ]
-        confidence = list(map(sigmoid, logits))
-        kept = [index for index, value in enumerate(confidence) if value >= self._threshold]
+        kept = [index for index, logit in enumerate(logits) if sigmoid(logit + doubt) >= self._threshold]
         if len(kept) > 1:
             # Seen at a wrong turn, a face keeps its box but not its points. Two boxes can also share points.
             for boxes in ([one.box for one in candidates], [_square(one) for one in fitted]):
                 order = distinct([boxes[index] for index in kept], [logits[index] for index in kept])
                 kept = [kept[index] for index in order]
-        return kept, [confidence[index] for index in kept]
+        return kept, [sigmoid(logits[index]) for index in kept]
 
 
 def _square(placement: Placement) -> tuple[float, float, float, float]:

@@ -23,7 +23,7 @@ class ShapeModel:
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Corrected float32 (N, K, 2) points. A face's result does not depend on the others."""
-        both = (self._parts @ points).view(np.complex64)
+        both = (self._parts @ points.astype(np.float32, copy=False)).view(np.complex64)
         return (both[:, : self._count] + 1j * both[:, self._count :]).view(np.float32)
 
 

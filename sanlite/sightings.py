@@ -29,13 +29,14 @@ class Sightings:
         self._used = [candidate.placement for candidate in candidates]
         self.fitted = placer.fit(self._used, first.points) if placer else self._used
 
-    def judged(self, choice: Choice, judge: Judge) -> Choice:
+    def judged(self, choice: Choice, judge: Judge, doubt: float = 0.0) -> Choice:
         rows = choice.rows
         kept, confidence = judge.choose(
             [self._candidates[row] for row in rows],
             choice.given,
             [self._logits[row] for row in rows],
             [self.fitted[row] for row in rows],
+            doubt,
         )
         return Choice([rows[index] for index in kept], choice.given, confidence)
 

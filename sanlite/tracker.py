@@ -184,7 +184,7 @@ class Tracker:
         candidates = [one for one in candidates if not _taken(one.placement, self._tracks)]
         if not candidates or len(self._tracks) >= self._most:
             return
-        # A new face must pass as it would in `predict`, and then as a track does, in an upright crop.
+        # A new face must pass the judge in the finder's crop, and then as a track does, in an upright one.
         new = [Track(one.placement, 0, self._clock) for one in candidates]
         self._look(frame, new)
         self._aim(new)

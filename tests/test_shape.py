@@ -31,6 +31,7 @@ def test_it_is_a_complex_product_and_each_face_is_its_own():
     model = ShapeModel(matrix)
     assert model(points).dtype == np.float32
     assert np.allclose(as_complex(model(points)), as_complex(points) @ matrix.T, atol=1e-5)
+    assert np.array_equal(model(points.astype(float)), model(points))
     assert np.array_equal(model(points)[3:4], model(points[3:4]))
 
 
@@ -45,16 +46,16 @@ def test_a_shipped_one_follows_a_face_however_far_turned_or_large(name, tiny, po
     assert np.abs(model(moved(face)) - moved(model(face))).max() < 0.05
 
 
-def test_every_way_to_points_goes_through_it(tmp_path, portrait):
-    """A matrix that gives point 30 the place of point 33 shows in each result."""
+def test_every_way_to_points_goes_through_it_once(tmp_path, portrait):
+    """This matrix swaps the nose's tip with the top of its bridge, which a second product would undo."""
     matrix = np.eye(68, dtype=np.complex64)
-    matrix[30] = matrix[33]
+    matrix[[27, 30]] = matrix[[30, 27]]
     with Detector(with_shape(tmp_path / "model", lambda path: np.save(path, matrix))) as detector:
         loose = [150, 50, 310, 210]  # takes a second pass
         for faces in (detector.predict(portrait), Tracker(detector).update(portrait)):
-            assert np.array_equal(faces.points[0, 30], faces.points[0, 33])
-        first, second = detector.predict(portrait, loose, landmarks=[30, 33]).points[0]
-        assert np.array_equal(first, second)
+            assert faces.points[0, 27, 1] > faces.points[0, 30, 1] + 10
+        first, second = detector.predict(portrait, loose, landmarks=[27, 30]).points[0]
+        assert first[1] > second[1] + 10
 
 
 def test_a_bundle_without_one_gives_the_peaks(tmp_path, portrait):

@@ -46,3 +46,19 @@ def test_a_second_pass_reorders_and_rejects_before_max_faces_counts(tiny, face):
 
 def test_two_candidates_that_a_second_pass_brings_to_one_face_give_it_once(tiny, face):
     assert looked_twice(tiny, face, [0, 0, 600], [6, 4, 2])[1].rows == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kept"), [(0.5, -1, 0), (-0.5, 1, 1), (-0.5, 0, 0), (-1.5, 9, 0)]
+)
+def test_the_threshold_applies_to_both_passes(tiny, portrait, monkeypatch, first, second, kept):
+    """Each pass's opinion is given as the weighed logit's distance from the threshold."""
+    weight, threshold = (tiny.bundle.meta["rejection"][key] for key in ("weight", "threshold"))
+    loose = Candidate(0.0, (150, 50, 310, 210), (230, 130, 160, 160, 0))
+    logits = iter((np.log(threshold / (1 - threshold)) + np.float32([[first], [second]])) / weight)
+    locate = tiny.backend.locate
+    monkeypatch.setattr(tiny, "candidates", lambda frame, boxes: [loose])
+    monkeypatch.setattr(
+        tiny.backend, "locate", lambda *given: locate(*given)._replace(face_logit=next(logits))
+    )
+    assert len(tiny.predict(portrait)) == kept

@@ -178,7 +178,8 @@ def test_faces_that_cross_never_share_a_track_and_keep_their_ids(detector, scene
 
 def test_max_faces_keeps_the_same_face_and_rests_the_finder(scene, monkeypatch):
     with Detector("san-tiny", device="cpu", max_faces=1, threads=1) as one:
-        assert len(Tracker(one).update(scene(LEFT, RIGHT))) == 1
+        looks = calls_to("locate", one, monkeypatch)
+        assert len(Tracker(one).update(scene(LEFT, RIGHT))) == 1 and len(looks[-1][0]) == 1
         tracker = Tracker(one)
         tracker.update(scene(LEFT))
         finds = calls_to("find", one, monkeypatch)

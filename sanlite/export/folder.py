@@ -19,6 +19,7 @@ from sanlite.settings import check_model
 from sanlite.shape import SHAPE
 
 RECORD = "export.json"
+EXPORTED_SHAPE = f"landmarks.{SHAPE}"  # under a bundle's own name it could overwrite another model's
 _MODEL_FIELDS = ("name", "landmarks", "input_size", "crop", "decode", "rejection", "licence")
 _FINDER_FIELDS = ("candidate_threshold", "threshold", "landmark_box", "licence")
 
@@ -54,10 +55,10 @@ def export_folder(
                 (stage / name).write_bytes(content)
                 files[name] = _signature(content)
         if bundle.has(SHAPE):
-            (stage / SHAPE).write_bytes(bundle.read(SHAPE))
+            (stage / EXPORTED_SHAPE).write_bytes(bundle.read(SHAPE))
         record = {
             "target": target,
-            "shape": SHAPE if bundle.has(SHAPE) else None,
+            "shape": EXPORTED_SHAPE if bundle.has(SHAPE) else None,
             "model": {key: bundle.meta[key] for key in _MODEL_FIELDS if key in bundle.meta},
             "finder": {key: finder.meta[key] for key in _FINDER_FIELDS if key in finder.meta},
             "files": files,

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,13 +14,12 @@ from torch import Tensor
 
 from sanlite.bundle import Bundle
 from sanlite.errors import InputError
-from sanlite.files import atomic
 from sanlite.metrics import nme
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.schemes import scheme_for
-from sanlite.shape import SHAPE
+from sanlite.shape import SHAPE, ShapeModel
 from sanlite.train import losses
 from sanlite.train.architecture import SQUARE, Crop, coarsest_stride
 from sanlite.train.augment import chance, draw_batch, plain_affines, read_augment, uniform
@@ -31,7 +31,7 @@ from sanlite.train.mining import rejection_rows, with_found_boxes
 from sanlite.train.pretrained import load_pretrained
 from sanlite.train.recipe import Phase, Recipe, merged
 from sanlite.train.records import Count, Positive, Share
-from sanlite.train.shape import fit_shape
+from sanlite.train.shape import fit_shape, write_if_better
 from sanlite.train.task import Task, open_named, resolve
 
 CALIBRATION_CROPS = 256
@@ -206,7 +206,7 @@ class LandmarkTask(Task):
         rule = {**self._decode_rule(), "factor": factor}
         return decode(net(as_pixels(images))[0], self.options.size, rule)[0]
 
-    def validate(self, net: SAN) -> float:
+    def validate(self, net: SAN, shape: ShapeModel | None = None) -> float:
         """NME with given boxes, in the style that is trained on."""
         examples, size = self.examples, self.options.size
         errors = []
@@ -215,9 +215,9 @@ class LandmarkTask(Task):
             images = in_style(
                 examples.bank.sample(examples.picture[rows], transforms, size), self.augment.style
             )
-            points = to_picture(transforms, self._peaks(net, images, self.options.factor))
+            points = to_picture(transforms, self._peaks(net, images, self.options.factor)).cpu().numpy()
             truth, visible = examples.points[rows, 0], examples.visible[rows, 0]
-            errors.append(nme(points.cpu().numpy(), truth.cpu().numpy(), visible.cpu().numpy()))
+            errors.append(nme(shape(points) if shape else points, truth.cpu().numpy(), visible.cpu().numpy()))
         return float(np.nanmean(np.concatenate(errors)))
 
     def calibration(self) -> np.ndarray:
@@ -250,9 +250,9 @@ class LandmarkTask(Task):
             "decode": self._decode_rule(),
             "rejection": {"weight": 0.5, "threshold": 0.5} if rejects else None,
         }
+        (folder / SHAPE).unlink(missing_ok=True)  # an earlier run's is of another network
         if self.shape_rows:
-            with atomic(folder / SHAPE) as temporary, temporary.open("wb") as file:
-                np.save(file, self._shape(self.shape_rows))
+            write_if_better(folder, self._shape(self.shape_rows), partial(self.validate, self.net))
         self.save(folder, "san", meta)
         if self.recipe.export:
             from sanlite.export import add_graphs

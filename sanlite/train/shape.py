@@ -1,6 +1,15 @@
 """Fitting the shape model to what a trained network gets wrong."""
 
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
+
+from sanlite.files import atomic
+from sanlite.shape import SHAPE, ShapeModel
+
+log = logging.getLogger(__name__)
 
 RIDGE = 1e-6  # for faces scaled to a norm of 1; chosen on validation faces
 ROUNDS = 5
@@ -26,3 +35,18 @@ def fit_shape(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
                 weighted @ shapes + RIDGE * np.eye(count), weighted @ errors[:, point]
             )
     return (np.eye(count) + moves - moves.mean(1, keepdims=True)).astype(np.complex64)
+
+
+def write_if_better(folder: Path, matrix: np.ndarray, validate: Callable[[ShapeModel | None], float]) -> None:
+    """Fitted to a few hundred faces, a shape model does harm, so the validation faces decide."""
+    before, after = validate(None), validate(ShapeModel(matrix))
+    if after < before:
+        with atomic(folder / SHAPE) as temporary, temporary.open("wb") as file:
+            np.save(file, matrix)
+    else:
+        log.warning(
+            "The shape model is left out: it takes the validation error from %.3g to %.3g."
+            " It needs a few thousand faces with every point labelled.",
+            before,
+            after,
+        )

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite import Detector
+from sanlite.bundle import open_bundle
 from sanlite.cli.main import main
 
 FACE = [178, 85, 272, 178]
@@ -32,7 +33,7 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, 
     record = json.loads((tmp_path / "export.json").read_text())
     graphs = {f"{part}.{kind}.onnx" for part in ("landmarks", "finder") for kind in ("fp32", "fp16", "int8")}
     assert set(record["files"]) == graphs
-    assert names(tmp_path) == graphs | {"export.json", "notes.txt", "shape.npy"}
+    assert names(tmp_path) == graphs | {"export.json", "notes.txt", "landmarks.shape.npy"}
     truth = tiny.predict(portrait, FACE).points[0]
     size, rule = record["model"]["input_size"], record["finder"]["landmark_box"]
 
@@ -96,6 +97,20 @@ def test_weights_alone_become_a_bundle_calibrated_on_photos(
     with Detector(out, device="cpu") as detector:
         assert detector.backend.precision == "int8"
         assert detector.predict(portrait, FACE).points.shape == (1, 19, 2)
+
+
+def test_a_new_calibration_keeps_the_shape_model(tmp_path, portrait_path):
+    (tmp_path / "photos").mkdir()
+    shutil.copy(portrait_path, tmp_path / "photos")
+    options = ["--precision", "int8", "--calibration", tmp_path / "photos"]
+    assert export("san-tiny", "--out", tmp_path / "out", *options).exit_code == 0
+    assert open_bundle(tmp_path / "out").read("shape.npy") == open_bundle("san-tiny").read("shape.npy")
+
+
+def test_an_export_into_another_models_folder_leaves_that_model_whole(tmp_path):
+    shutil.copytree(open_bundle("san").folder, tmp_path / "mine")
+    assert export("san-tiny", "--out", tmp_path / "mine", "--precision", "fp32").exit_code == 0
+    assert open_bundle(tmp_path / "mine").read("shape.npy") == open_bundle("san").read("shape.npy")
 
 
 def test_refusals_are_one_line_and_write_nothing(tmp_path, weights):

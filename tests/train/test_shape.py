@@ -4,6 +4,7 @@ import pytest
 from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
 from sanlite.shape import ShapeModel, read_shape
+from sanlite.train import landmarks
 from sanlite.train.loop import train
 from sanlite.train.recipe import load_recipe
 from sanlite.train.shape import fit_shape
@@ -36,19 +37,29 @@ def test_right_points_or_none_change_nothing():
     assert np.allclose(fit_shape(truth[:0], truth[:0]), np.eye(20))
 
 
-def test_a_recipe_writes_one_into_its_bundle(toy_data, tmp_path):
-    settings = [
-        "sources={a=['faces']}",
-        "model.landmarks=68",
-        "options.shape={a=1}",
-        "export=false",
-        "batch=4",
-    ]
-    settings += ["phase=[{steps=1,rate=1e-6}]"]
-    train(load_recipe("fine-tune", settings), toy_data, tmp_path / "a", "cpu")
-    assert read_shape(open_bundle(tmp_path / "a"))
-    matrix = np.load(tmp_path / "a/shape.npy")
+TOY = ["sources={a=['faces']}", "model.landmarks=68", "options.shape={a=1}", "export=false", "batch=4"]
+TOY += ["phase=[{steps=1,rate=1e-6}]"]
+
+
+def test_a_recipe_writes_one_that_helps(toy_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        landmarks.LandmarkTask, "validate", lambda task, net, shape=None: 1.0 if shape else 2.0
+    )
+    train(load_recipe("fine-tune", TOY), toy_data, tmp_path, "cpu")
+    assert read_shape(open_bundle(tmp_path))
+    matrix = np.load(tmp_path / "shape.npy")
     assert np.allclose(matrix.sum(1), 1, atol=1e-5) and not np.allclose(matrix, np.eye(68), atol=1e-3)
-    stretched = load_recipe("fine-tune", [*settings, "options.crop={rule='stretch',margin=0.1}"])
+
+
+def test_one_that_harms_is_left_out_and_so_is_an_earlier_runs(toy_data, tmp_path, monkeypatch, caplog):
+    (tmp_path / "training").mkdir()
+    np.save(tmp_path / "shape.npy", np.eye(68, dtype=np.complex64))
+    monkeypatch.setattr(landmarks, "fit_shape", lambda found, truth: np.eye(68, dtype=np.complex64)[::-1])
+    train(load_recipe("fine-tune", TOY), toy_data, tmp_path, "cpu")
+    assert read_shape(open_bundle(tmp_path)) is None and "shape model is left out" in caplog.text
+
+
+def test_a_stretched_crop_is_refused(toy_data, tmp_path):
+    stretched = load_recipe("fine-tune", [*TOY, "options.crop={rule='stretch',margin=0.1}"])
     with pytest.raises(InputError, match="needs the square crop"):
-        train(stretched, toy_data, tmp_path / "b", "cpu")
+        train(stretched, toy_data, tmp_path, "cpu")
