@@ -191,7 +191,7 @@ class Tracker:
         fitted, logits = [track.placement for track in new], [track.logit for track in new]
         chosen, confidence = self._detector.judge.choose(candidates, False, logits, fitted)
         new = [Track(fitted[row], value, self._clock) for row, value in zip(chosen, confidence, strict=True)]
-        del new[self._detector.max_faces or len(new) :]
+        new = new[: self._detector.max_faces]
         followed = self._follow(frame, new)
         born = []
         for track in new:
