@@ -21,9 +21,9 @@ from benchmarks.accuracy import read_test_sets
 from benchmarks.common import RESULTS, parser, save, table
 from benchmarks.styles import styled_crops
 from sanlite.bundle import open_bundle
-from sanlite.evaluate import plot_ced
+from sanlite.evaluation.evaluate import plot_ced
+from sanlite.evaluation.metrics import auc, nme
 from sanlite.geometry import apply
-from sanlite.metrics import auc, nme
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_generators, load_net, save_net
 from sanlite.train.architecture import SQUARE

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import RESULTS, parser, save, table
-from sanlite import Detector, degrade
+from sanlite import Detector
 from sanlite.bundle import shipped
-from sanlite.evaluate import AP_SETTINGS, Evaluation, evaluate, finder_ap, finder_rates, plot_ced
+from sanlite.evaluation import degrade
+from sanlite.evaluation.evaluate import AP_SETTINGS, Evaluation, evaluate, finder_ap, finder_rates, plot_ced
 from sanlite.formats import Annotation, read_annotations
 from sanlite.formats.wider import read_wider
 from sanlite.image import read_image

@@ -12,10 +12,10 @@ import numpy as np
 
 from benchmarks.agents import run
 from benchmarks.common import parser, save, table
+from sanlite.agents.backend import cpu_network
+from sanlite.agents.nets import AgentNets, Prior
 from sanlite.agents.search import Agents, Network, Search, open_search
-from sanlite.backends.agents import cpu_network
 from sanlite.bundle import Bundle, open_bundle
-from sanlite.nets.agents import AgentNets, Prior
 from sanlite.nets.load import load_net
 from sanlite.schemes import scheme_for
 from sanlite.train.agents.calibrate import STEP_COST, published_schedule, scaled_schedule, tune

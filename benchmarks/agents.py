@@ -14,16 +14,16 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.accuracy import read_test_sets
 from benchmarks.common import parser, read_clips, save, table
 from sanlite import Detector, geometry
+from sanlite.agents.backend import AgentsBackend
+from sanlite.agents.export import record_inputs
 from sanlite.agents.layout import network_name
+from sanlite.agents.nets import AgentNets
 from sanlite.agents.observation import Pyramid
 from sanlite.agents.schedule import STAGES
 from sanlite.agents.search import Search
-from sanlite.backends.agents import AgentsBackend
-from sanlite.evaluate import evaluate
-from sanlite.export.agents import record_inputs
+from sanlite.evaluation.evaluate import evaluate
 from sanlite.formats import Annotation
 from sanlite.image import read_image
-from sanlite.nets.agents import AgentNets
 from sanlite.nets.load import load_net
 from sanlite.train.agents.validation import HeldOut
 

@@ -14,8 +14,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sanlite.machine import hardware, versions
-from sanlite.tables import table as table
+from sanlite.backends.machine import hardware, versions
+from sanlite.evaluation.tables import table as table
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = Path(os.environ.get("SANLITE_RESULTS", ROOT / "benchmarks" / "results"))

@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.common import parser, save, table
-from sanlite.backends.onnxruntime import Session
+from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle, open_bundle, shipped
+from sanlite.evaluation.metrics import nme
 from sanlite.export import add_graphs
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, box_affines, crop, tight_boxes
@@ -23,7 +24,6 @@ from sanlite.graphs.derive import derive
 from sanlite.graphs.edit import Graph, attributes_of, is_float
 from sanlite.graphs.parts import STYLED, has_generators
 from sanlite.image import read_image
-from sanlite.metrics import nme
 from sanlite.nets.decode import decode
 from sanlite.nets.load import build_net, load_net, save_net
 from sanlite.train.data import is_validation

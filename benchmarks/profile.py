@@ -21,11 +21,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.common import parser, read_clips, save, table
 from sanlite import Detector, graphs
-from sanlite.backends.onnxruntime import Session
-from sanlite.bench import stages
+from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle, open_bundle, shipped
-from sanlite.finding import plan
+from sanlite.evaluation.latency import stages
 from sanlite.geometry import box_affines, tight_boxes
+from sanlite.pipeline.finding import plan
 
 
 def best_ms(*calls: Callable[[], object], repeats: int = 200) -> list[float]:

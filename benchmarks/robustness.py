@@ -15,10 +15,10 @@ import numpy as np
 
 from benchmarks.common import ROOT, parser, save, table
 from sanlite import Detector
+from sanlite.evaluation.metrics import nme
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, iou, tight_boxes
 from sanlite.image import load_image, read_image
-from sanlite.metrics import nme
 
 TEST_SETS = ("300w/helen/testset", "300w/lfpw/testset", "300w/ibug")
 PORTRAIT = ROOT / "sanlite" / "assets" / "portrait.jpg"

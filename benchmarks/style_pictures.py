@@ -11,14 +11,14 @@ import torch
 
 from benchmarks.common import ROOT
 from sanlite import Detector
+from sanlite.analysis.draw import draw
 from sanlite.assets import PORTRAIT
-from sanlite.draw import draw
 from sanlite.faces import Faces
+from sanlite.formats.pictures import write_picture
 from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.image import read_image
 from sanlite.nets.layers import normalise
 from sanlite.nets.load import load_generators
-from sanlite.pictures import write_picture
 from sanlite.train.filters import STYLES
 from sanlite.train.styles.datasets import restyle
 

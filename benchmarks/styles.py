@@ -16,7 +16,7 @@ from benchmarks.accuracy import read_test_sets
 from benchmarks.common import parser, save, table
 from sanlite import Detector
 from sanlite.bundle import open_bundle
-from sanlite.evaluate import evaluate
+from sanlite.evaluation.evaluate import evaluate
 from sanlite.formats import Annotation
 from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.image import read_image

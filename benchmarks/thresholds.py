@@ -14,14 +14,14 @@ import numpy as np
 from benchmarks.common import parser, save, table
 from sanlite import Detector
 from sanlite.backends.base import Located
-from sanlite.evaluate import CLEAR_FACE
-from sanlite.finding import Candidate, sigmoid
+from sanlite.evaluation.evaluate import CLEAR_FACE
+from sanlite.evaluation.metrics import average_precision, match_boxes
 from sanlite.formats.wider import Scene, read_wider
 from sanlite.image import read_image
-from sanlite.metrics import average_precision, match_boxes
-from sanlite.placing import Placer
-from sanlite.rejection import Judge
-from sanlite.sightings import Choice, Sightings
+from sanlite.pipeline.finding import Candidate, sigmoid
+from sanlite.pipeline.placing import Placer
+from sanlite.pipeline.rejection import Judge
+from sanlite.pipeline.sightings import Choice, Sightings
 from sanlite.train.data import is_validation
 
 FLOORS = (0.1, 0.2, 0.3, 0.4, 0.5)

@@ -17,7 +17,7 @@ from onnxruntime import quantization
 
 from benchmarks.common import parser, save, table
 from benchmarks.parity import given_crops, run, split_faces
-from sanlite.backends.onnxruntime import Session
+from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle, open_bundle, shipped
 from sanlite.export.calibrate import measure_ranges
 from sanlite.graphs import FLOAT_GRAPH, RANGES, bicubic, parts, variant

@@ -19,7 +19,7 @@ from sanlite.assets import PORTRAIT
 from sanlite.formats import Annotation
 from sanlite.geometry import iou, tight_boxes
 from sanlite.image import read_image
-from sanlite.video import VideoReader
+from sanlite.tracking.video import VideoReader
 
 NOISE = 4  # standard deviation, in 8-bit levels
 FRAMES, SETTLING = 120, 30

@@ -1,14 +1,15 @@
 """Fast facial landmarks: `Detector().predict("photo.jpg").points`."""
 
-from sanlite.alignment import align
+from sanlite.agents.paths import draw_paths
+from sanlite.analysis.alignment import align
+from sanlite.analysis.draw import draw
+from sanlite.analysis.measures import eye_openness, five_points, mouth_openness, regions
+from sanlite.analysis.pose import head_pose
 from sanlite.detector import Detector
-from sanlite.draw import draw
 from sanlite.errors import BackendError, BundleError, InputError, SanliteError
 from sanlite.faces import Faces
-from sanlite.measures import eye_openness, five_points, mouth_openness, regions
-from sanlite.paths import draw_paths
-from sanlite.pose import head_pose
-from sanlite.tracker import Tracker
+from sanlite.moved import moved_module as __getattr__  # noqa: F401
+from sanlite.tracking.tracker import Tracker
 
 __version__ = "0.1.0"
 __all__ = [

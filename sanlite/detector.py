@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sanlite.aggregate import aggregate_faces
 from sanlite.backends.base import Backend, Located
 from sanlite.backends.select import open_backend
 from sanlite.bundle import open_bundle, shipped
 from sanlite.errors import SanliteError
 from sanlite.faces import Faces
 from sanlite.files import StrPath
-from sanlite.finding import Candidate, Search
 from sanlite.image import Frame, load_image
-from sanlite.placing import Placer, given_faces
-from sanlite.rejection import DOUBT, Judge
-from sanlite.settings import check_batch, check_landmarks, check_model, check_settings
-from sanlite.shape import read_shape
-from sanlite.sightings import Choice, Sightings
+from sanlite.pipeline.aggregate import aggregate_faces
+from sanlite.pipeline.checks import check_batch, check_landmarks, check_model, check_settings
+from sanlite.pipeline.finding import Candidate, Search
+from sanlite.pipeline.placing import Placer, given_faces
+from sanlite.pipeline.rejection import DOUBT, Judge
+from sanlite.pipeline.shape import read_shape
+from sanlite.pipeline.sightings import Choice, Sightings
 
 _HELD_PIXELS = 40_000_000  # `predict_batch` lets go of its frames whenever they pass this
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.gpu.support import why_no_tensorrt
 from sanlite import Detector
 from sanlite.backends.cuda.device import open_device
+from sanlite.backends.tensorrt.library import why_no_tensorrt
 from sanlite.image import read_image
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from sanlite import BundleError, Detector, InputError, SanliteError
+from sanlite.evaluation.metrics import nme
 from sanlite.geometry import tight_boxes
-from sanlite.metrics import nme
 
 MODELS = ["san", "san-tiny", "agents"]
 BOX = [179, 84, 270, 175]

@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
-from benchmarks.common import ROOT, base_requirements
+from tests.conftest import ROOT
 
+PROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+REQUIREMENTS = re.findall(r'"(.+?)"', PROJECT.split("\ndependencies = [")[1].split("\n]")[0])
 RECIPE = ROOT / "export" / "jetson"
 needs_pypi = pytest.mark.skipif(not os.environ.get("SANLITE_PYPI"), reason="asks PyPI; set SANLITE_PYPI=1")
 
@@ -45,9 +47,7 @@ def resolve(tmp_path, python, glibc, requirements):
 
 @needs_pypi
 def test_the_base_dependencies_resolve_for_python_3_10_on_aarch64(tmp_path):
-    assert {"onnxruntime", "opencv-python-headless"} <= set(
-        resolve(tmp_path, "3.10", 35, base_requirements())
-    )
+    assert {"onnxruntime", "opencv-python-headless"} <= set(resolve(tmp_path, "3.10", 35, REQUIREMENTS))
 
 
 @needs_pypi
@@ -65,7 +65,7 @@ def test_the_recipe_brings_every_base_dependency_but_opencv(tmp_path):
     done, (first, _, ours) = install(tmp_path, 36)
     assert done.returncode == 0 and first == "pip>=23" and ours.startswith("--no-deps")
     listed = (RECIPE / "requirements.txt").read_text()
-    assert [wanted.split(">")[0] for wanted in base_requirements() if wanted not in listed] == [
+    assert [wanted.split(">")[0] for wanted in REQUIREMENTS if wanted not in listed] == [
         "opencv-python-headless"
     ]
 

@@ -29,9 +29,9 @@ from click.testing import CliRunner
 from sanlite.cli.main import main
 from sanlite.formats.pts import write_pts
 from sanlite.schemes import WFLW_TO_68
+from sanlite.tracking.video import video_writer
 from sanlite.train.data import is_validation
 from sanlite.train.recipe import load_recipe
-from sanlite.video import video_writer
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]

@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import common
-from benchmarks.gpu.support import why_no_tensorrt
 from sanlite.backends.cuda.device import open_device
+from sanlite.backends.tensorrt.library import why_no_tensorrt
 from sanlite.errors import SanliteError
 
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")

@@ -14,7 +14,7 @@ import numpy as np
 from sanlite import Detector, geometry
 from sanlite.assets import PORTRAIT
 from sanlite.backends.cuda.pipeline import BATCHES, CudaBackend
-from sanlite.doctor import PORTRAIT_BOX
+from sanlite.evaluation.doctor import PORTRAIT_BOX
 from sanlite.image import read_image
 
 Figures = dict[str, Any]

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.common import parser, save, table
 from benchmarks.peers import accuracy, footprint, plot, speed
 from benchmarks.peers.contestants import PEERS
+from sanlite.backends.machine import hardware
 from sanlite.bundle import shipped
-from sanlite.machine import hardware
 
 
 def main() -> None:

@@ -12,10 +12,10 @@ from tqdm import tqdm
 from benchmarks.common import ROOT
 from benchmarks.peers.client import Ask, contestant
 from benchmarks.peers.contestants import PEERS
+from sanlite.evaluation.metrics import MATCH_IOU, nme
 from sanlite.files import atomic
 from sanlite.formats import read_annotations
 from sanlite.geometry import iou, tight_boxes
-from sanlite.metrics import MATCH_IOU, nme
 
 SETS = {
     "training": ["afw", "helen/trainset", "lfpw/trainset"],

@@ -11,7 +11,7 @@ from sanlite.agents.schedule import HOPS, STAGES, Schedule
 from sanlite.bundle import META, Bundle
 from sanlite.errors import BundleError
 
-# A network takes named inputs and gives its outputs, both in the order of `sanlite.nets.agents`.
+# A network takes named inputs and gives its outputs, both in the order of `sanlite.agents.nets`.
 Network = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
 _ANGLES = np.arange(8) * np.pi / 4

@@ -33,7 +33,7 @@ def open_backend(
     if (backend, device) == ("tensorrt", "cpu"):
         raise BackendError("tensorrt runs on a GPU only; use device='cuda', or backend='onnxruntime'")
     if bundle.kind == "agents":
-        from sanlite.backends.agents import open_agents
+        from sanlite.agents.backend import open_agents
 
         return open_agents(bundle, finder, backend, device, precision, threads, cache_dir)
 
@@ -61,10 +61,10 @@ def _has_driver() -> bool:
 def _open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threads: int | None) -> Backend:
     if backend == "torch" or (backend == "auto" and not bundle.has(graphs.FLOAT_GRAPH)):
         require("torch", "export")
-        from sanlite.backends.torch import TorchBackend
+        from sanlite.backends.torch.cpu import TorchBackend
 
         return TorchBackend(bundle, finder, precision, threads)
-    from sanlite.backends.onnxruntime import OnnxBackend
+    from sanlite.backends.onnxruntime.cpu import OnnxBackend
 
     return OnnxBackend(bundle, finder, precision, threads)
 
@@ -81,10 +81,10 @@ def _open_gpu(
     precision = "fp16" if precision == "auto" else precision
     if backend == "torch":
         require("torch", "export")
-        from sanlite.backends.torch_cuda import TorchCudaBackend
+        from sanlite.backends.torch.cuda import TorchCudaBackend
 
         return TorchCudaBackend(bundle, finder, index, precision, cache_dir)
-    from sanlite.backends.onnxruntime_cuda import OnnxCudaBackend
+    from sanlite.backends.onnxruntime.cuda import OnnxCudaBackend
 
     return OnnxCudaBackend(bundle, finder, index, precision, cache_dir)
 

@@ -10,14 +10,14 @@ from typing import Any
 import click
 
 from sanlite.assets import PORTRAIT
+from sanlite.backends.machine import hardware, versions
 from sanlite.backends.select import BACKENDS, PRECISIONS
-from sanlite.bench import measure
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError
+from sanlite.evaluation.latency import measure
+from sanlite.evaluation.tables import table
 from sanlite.files import atomic, check_free
 from sanlite.image import read_image
-from sanlite.machine import hardware, versions
-from sanlite.tables import table
 
 
 @click.command()

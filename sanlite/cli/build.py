@@ -11,7 +11,7 @@ from sanlite.backends.tensorrt.folder import build_folder
 from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
 from sanlite.graphs import PRECISIONS
-from sanlite.settings import check_model
+from sanlite.pipeline.checks import check_model
 
 
 @click.command()

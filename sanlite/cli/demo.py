@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
+from sanlite.analysis.draw import draw
 from sanlite.assets import PORTRAIT
 from sanlite.cli.options import detector_options
 from sanlite.detector import Detector
-from sanlite.draw import draw
 from sanlite.errors import SanliteError
 from sanlite.files import check_free
+from sanlite.formats.pictures import write_picture
 from sanlite.image import read_image
-from sanlite.pictures import write_picture
 
 
 @click.command()

@@ -9,10 +9,10 @@ import cv2
 
 import sanlite
 from sanlite.assets import PORTRAIT
+from sanlite.backends.machine import hardware, versions
 from sanlite.bundle import open_bundle
-from sanlite.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
-from sanlite.machine import hardware, versions
-from sanlite.settings import check_model
+from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
+from sanlite.pipeline.checks import check_model
 
 
 @click.command()

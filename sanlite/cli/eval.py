@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 import click
 from tqdm import tqdm
 
-from sanlite import degrade, evaluate
 from sanlite.cli.options import detector_options
 from sanlite.detector import Detector
 from sanlite.errors import InputError, require
+from sanlite.evaluation import degrade, evaluate
+from sanlite.evaluation.tables import table
 from sanlite.files import atomic, check_free
 from sanlite.formats import read_annotations
 from sanlite.formats.wider import is_wider, read_wider
 from sanlite.schemes import scheme_for
-from sanlite.tables import table
 
 Row = dict[str, Any]
 Item = TypeVar("Item")

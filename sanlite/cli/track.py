@@ -15,14 +15,14 @@ import click
 import cv2
 from tqdm import tqdm
 
+from sanlite.analysis.draw import draw
 from sanlite.cli.options import detector_options
 from sanlite.detector import Detector
-from sanlite.draw import draw
 from sanlite.errors import InputError
 from sanlite.files import atomic, check_free
 from sanlite.formats.record import compact_json, face_records
-from sanlite.tracker import Tracker
-from sanlite.video import CODECS, VideoReader, codec_for, video_writer
+from sanlite.tracking.tracker import Tracker
+from sanlite.tracking.video import CODECS, VideoReader, codec_for, video_writer
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _LINES = ("", ".jsonl", ".ndjson")

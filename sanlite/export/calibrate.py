@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 
-from sanlite.backends.onnxruntime import Session
+from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.errors import BundleError
 from sanlite.graphs.edit import Graph, describe, is_float, shape_of
 

@@ -15,8 +15,8 @@ from sanlite.bundle import META, WEIGHTS, Bundle, open_bundle, shipped, write_me
 from sanlite.errors import InputError, require
 from sanlite.export.bundles import add_graphs
 from sanlite.export.samples import face_crops
-from sanlite.settings import check_model
-from sanlite.shape import SHAPE
+from sanlite.pipeline.checks import check_model
+from sanlite.pipeline.shape import SHAPE
 
 RECORD = "export.json"
 EXPORTED_SHAPE = f"landmarks.{SHAPE}"  # under a bundle's own name it could overwrite another model's
@@ -113,8 +113,8 @@ def _complete(model: str, stage: Path, out: Path, calibration: Path | None) -> B
 def _parts(
     bundle: Bundle, finder: Bundle, precision: str, output: str, target: str
 ) -> Iterator[tuple[str, bytes]]:
+    from sanlite.agents.graphs import agent_graph
     from sanlite.agents.layout import Layout
-    from sanlite.graphs.agents import agent_graph
     from sanlite.graphs.derive import derive
     from sanlite.graphs.parts import STYLED, has_generators
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sanlite.backends.onnxruntime import usable_cores
+from sanlite.backends.onnxruntime.cpu import usable_cores
 from sanlite.bundle import Bundle, open_bundle
 from sanlite.detector import Detector
 from sanlite.errors import InputError
@@ -25,7 +25,7 @@ from sanlite.jobs.labeller import Outcome, Request
 from sanlite.jobs.local import run_here
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
-from sanlite.settings import check_landmarks, check_model
+from sanlite.pipeline.checks import check_landmarks, check_model
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Detector).parameters.items()}
 _WHERE_IT_RUNS = ("model", "backend", "device", "threads")  # free to change; the model goes by its digest

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sanlite.analysis.draw import draw
 from sanlite.detector import Detector
-from sanlite.draw import draw
 from sanlite.errors import InputError
+from sanlite.formats.pictures import PICTURE_SUFFIXES, write_picture
 from sanlite.formats.record import Record, compact_json, face_records
 from sanlite.image import read_image
 from sanlite.jobs.inputs import Task
-from sanlite.pictures import PICTURE_SUFFIXES, write_picture
 
 
 @dataclass(frozen=True)

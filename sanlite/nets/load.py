@@ -7,10 +7,10 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
+from sanlite.agents.nets import AgentNets
 from sanlite.bundle import META, WEIGHTS, Bundle, write_meta
 from sanlite.errors import BundleError
 from sanlite.files import atomic
-from sanlite.nets.agents import AgentNets
 from sanlite.nets.finder import Finder
 from sanlite.nets.generators import Aggregator
 from sanlite.nets.san import SAN

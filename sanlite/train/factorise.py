@@ -1,4 +1,4 @@
-"""Derive the 3D mean face for head pose from 2D training labels, and rewrite sanlite/mean_face.py.
+"""Derive the 3D mean face for head pose from 2D training labels, and rewrite sanlite/analysis/mean_face.py.
 
     python -m sanlite.train.factorise DATA
 
@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sanlite import mean_face
+from sanlite.analysis import mean_face
+from sanlite.analysis.pose import euler_angles, fit_rotations
 from sanlite.files import atomic
 from sanlite.formats import read_annotations
-from sanlite.pose import euler_angles, fit_rotations
 from sanlite.schemes import IBUG68
 
 PHOTOS = ("300w/afw", "300w/helen/trainset", "300w/lfpw/trainset")

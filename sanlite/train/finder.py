@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sanlite.evaluation.metrics import average_precision, box_sizes, match_boxes
 from sanlite.geometry import iou, tight_boxes
-from sanlite.metrics import average_precision, box_sizes, match_boxes
 from sanlite.nets.finder import Finder
 from sanlite.train import augment, mining
 from sanlite.train.augment import chance, read_augment, uniform

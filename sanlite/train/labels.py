@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from sanlite.bundle import Bundle
+from sanlite.evaluation.metrics import box_sizes
 from sanlite.files import atomic
 from sanlite.formats.wider import read_wider
-from sanlite.metrics import box_sizes
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 from sanlite.train.augment import box_centres, crop_sides, mirrored

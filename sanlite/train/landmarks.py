@@ -14,12 +14,12 @@ from torch import Tensor
 
 from sanlite.bundle import Bundle
 from sanlite.errors import InputError
-from sanlite.metrics import nme
+from sanlite.evaluation.metrics import nme
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
+from sanlite.pipeline.shape import SHAPE, ShapeModel
 from sanlite.schemes import scheme_for
-from sanlite.shape import SHAPE, ShapeModel
 from sanlite.train import losses
 from sanlite.train.architecture import SQUARE, Crop, coarsest_stride
 from sanlite.train.augment import chance, draw_batch, plain_affines, read_augment, uniform

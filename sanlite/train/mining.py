@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sanlite.evaluation.metrics import box_sizes
 from sanlite.geometry import iou, tight_boxes
-from sanlite.metrics import box_sizes
 from sanlite.nets.finder import cell_boxes
 from sanlite.train.bank import Bank, affines, as_pixels
 from sanlite.train.data import Face, Photo

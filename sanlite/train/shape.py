@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sanlite.files import atomic
-from sanlite.shape import SHAPE, ShapeModel
+from sanlite.pipeline.shape import SHAPE, ShapeModel
 
 log = logging.getLogger(__name__)
 

@@ -22,12 +22,12 @@ from sanlite import (
     draw_paths,
     geometry,
 )
+from sanlite.agents.export import record_inputs
 from sanlite.agents.observation import Pyramid
 from sanlite.cli.main import main
-from sanlite.evaluate import evaluate
-from sanlite.export.agents import record_inputs
+from sanlite.evaluation.evaluate import evaluate
+from sanlite.evaluation.metrics import nme
 from sanlite.formats import read_annotations
-from sanlite.metrics import nme
 from sanlite.nets.load import load_net
 
 

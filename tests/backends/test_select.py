@@ -8,13 +8,13 @@ import pytest
 from sanlite import BackendError, Detector, InputError
 from sanlite.backends import onnxruntime, select
 from sanlite.bundle import write_meta
+from sanlite.evaluation.metrics import nme
 from sanlite.image import DeviceFrame
-from sanlite.metrics import nme
 
 GPU_BACKENDS = {
     "tensorrt": "sanlite.backends.tensorrt.TensorRTBackend",
-    "torch": "sanlite.backends.torch_cuda.TorchCudaBackend",
-    "onnxruntime": "sanlite.backends.onnxruntime_cuda.OnnxCudaBackend",
+    "torch": "sanlite.backends.torch.cuda.TorchCudaBackend",
+    "onnxruntime": "sanlite.backends.onnxruntime.cuda.OnnxCudaBackend",
 }
 
 
@@ -104,7 +104,7 @@ def test_a_bundle_without_graphs_runs_on_torch(stand_in_gpu, tiny, portrait, tmp
 )
 def test_threads_follow_the_cores_that_the_process_may_use(monkeypatch, tmp_path, cores, quota, threads):
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(onnxruntime, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(onnxruntime.cpu, "_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(cores), raising=False)
     assert onnxruntime.session_options(None).intra_op_num_threads == threads
     assert onnxruntime.session_options(7).intra_op_num_threads == 7

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from sanlite import bench
 from sanlite.cli.main import main
+from sanlite.evaluation import latency as bench
 
 
 def run(*arguments):

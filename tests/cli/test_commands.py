@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite.cli.main import COMMANDS, main
-from sanlite.degrade import SETTINGS
+from sanlite.evaluation.degrade import SETTINGS
 from sanlite.formats.pts import write_pts
 
 TINY = ["--model", "san-tiny", "--device", "cpu"]

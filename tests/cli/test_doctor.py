@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from sanlite import doctor
 from sanlite.cli import doctor as cli
 from sanlite.cli.main import main
+from sanlite.evaluation import doctor
 from tests.conftest import has_gpu
 
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from sanlite import Detector
 from sanlite.cli.main import main
-from sanlite.video import VideoReader, video_writer
+from sanlite.tracking.video import VideoReader, video_writer
 
 MODEL = ["--model", "san-tiny", "--threads", "1", "--device", "cpu"]
 

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from sanlite import Detector
-from sanlite.backends.onnxruntime import Session
+from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.backends.tensorrt.recipes import Recipe
 from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import InputError

@@ -15,12 +15,12 @@ import torch
 
 from sanlite.bundle import open_bundle, shipped
 from sanlite.errors import InputError
+from sanlite.evaluation.metrics import nme
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, box_affines, crop, tight_boxes
 from sanlite.graphs import variant
 from sanlite.graphs.edit import Graph, attributes_of
 from sanlite.image import read_image
-from sanlite.metrics import nme
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 

@@ -6,12 +6,12 @@ import torch
 from click.testing import CliRunner
 
 from sanlite import Detector
+from sanlite.agents.nets import CoordNet, DirPolNet, FeatNet, Prior
 from sanlite.agents.observation import Pyramid
 from sanlite.agents.search import DIRECTIONS
 from sanlite.bundle import open_bundle
 from sanlite.cli.main import main
 from sanlite.formats.pts import read_pts, write_pts
-from sanlite.nets.agents import CoordNet, DirPolNet, FeatNet, Prior
 from sanlite.schemes import COFW29, IBUG68
 from sanlite.train.agents import losses
 from sanlite.train.agents.calibrate import published_schedule, scaled_schedule, tune

@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 
-from sanlite.mean_face import MEAN_FACE
+from sanlite.analysis.mean_face import MEAN_FACE
 from sanlite.train.factorise import FIXED, factorise
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
-from sanlite.shape import ShapeModel, read_shape
+from sanlite.pipeline.shape import ShapeModel, read_shape
 from sanlite.train import landmarks
 from sanlite.train.loop import train
 from sanlite.train.recipe import load_recipe

@@ -8,6 +8,7 @@ import logging
 from collections import deque
 from typing import Any, TypeVar
 
+from sanlite.backends.cuda.device import Device
 from sanlite.errors import BackendError
 
 log = logging.getLogger("sanlite")
@@ -66,3 +67,15 @@ def open_library() -> Library:
         f"cannot import TensorRT ({'; '.join(causes)}); install it with: pip install 'sanlite[tensorrt]', "
         "or 'sanlite[tensorrt-rtx]' for an RTX card. A Jetson has its own: see export/jetson"
     )
+
+
+def why_no_tensorrt(device: Device) -> str | None:
+    """None if an installed TensorRT lists this GPU among its targets."""
+    try:
+        library = open_library()
+    except BackendError as error:
+        return str(error)
+    target = "SM{}{}".format(*device.capability)
+    if library.rtx and target not in library.api.ComputeCapability.__members__:
+        return f"{library.name} does not run on {device.name} ({target})"
+    return None

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sanlite.agents.graphs import agent_graph, check_agent_graphs
 from sanlite.agents.layout import Layout
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.library import Library
 from sanlite.bundle import Bundle
 from sanlite.errors import InputError
 from sanlite.graphs import FLOAT_GRAPH, check_graphs, variant
-from sanlite.graphs.agents import agent_graph, check_agent_graphs
 
 #: Raise this when the same bundle would give another graph or other profiles: older engines are then stale.
 FORMAT_VERSION = 1

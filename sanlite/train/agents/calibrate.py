@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from sanlite.agents.backend import cpu_network
+from sanlite.agents.export import add_agent_graphs
 from sanlite.agents.observation import Pyramid
 from sanlite.agents.schedule import HOPS, STAGES, Schedule
 from sanlite.agents.search import DIRECTIONS, Agents, Search, open_search
-from sanlite.backends.agents import cpu_network
 from sanlite.bundle import open_bundle, write_meta
-from sanlite.export.agents import add_agent_graphs
 from sanlite.schemes import Scheme, scheme_for
 from sanlite.train.agents.validation import HeldOut
 

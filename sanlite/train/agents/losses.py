@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sanlite.agents.nets import MIN_DEVIATION, Prior
 from sanlite.agents.search import DIRECTIONS
-from sanlite.nets.agents import MIN_DEVIATION, Prior
 
 TEMPERATURE = 0.05
 PROXIMITY_DECAY = 0.05  # for each crop pixel: the paper's 0.025, on crops of half its size

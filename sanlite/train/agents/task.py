@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from sanlite.agents.layout import network_name, plan_architecture
+from sanlite.agents.nets import UNIT, AgentNets, CoordNet, DirPolNet, FeatNet
 from sanlite.agents.observation import FINE, WIDE, Pyramid
 from sanlite.agents.search import Search
 from sanlite.errors import InputError
-from sanlite.nets.agents import UNIT, AgentNets, CoordNet, DirPolNet, FeatNet
 from sanlite.schemes import scheme_for
 from sanlite.train.agents import losses
 from sanlite.train.agents.calibrate import calibrate, published_schedule

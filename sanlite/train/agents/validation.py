@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sanlite.metrics import point_errors
+from sanlite.evaluation.metrics import point_errors
 from sanlite.train.augment import plain_affines
 from sanlite.train.bank import as_pixels, to_crop
 from sanlite.train.data import held_out_photos, read_sources

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from sanlite.pictures import write_picture
+from sanlite.formats.pictures import write_picture
 from sanlite.train.bank import as_pixels
 
 _GAP = 4

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from sanlite import Detector
+from sanlite.agents import tensorrt as agents
 from sanlite.backends.cuda.device import DeviceArray
-from sanlite.backends.tensorrt import agents, backend, recipes
+from sanlite.backends.tensorrt import backend, recipes
 from sanlite.backends.tensorrt.folder import build_folder
 from sanlite.bundle import open_bundle
 from tests.backends.cuda.standin import host_view

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.gpu.support import why_no_tensorrt
 from sanlite import Detector, graphs
 from sanlite.backends.tensorrt import library as libraries
 from sanlite.backends.tensorrt.builder import Profile, build_engine
+from sanlite.backends.tensorrt.library import why_no_tensorrt
 from sanlite.backends.tensorrt.recipes import Recipe, landmark_recipes
 from sanlite.bundle import open_bundle, shipped
 from sanlite.cli.main import main

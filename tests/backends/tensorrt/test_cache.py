@@ -83,7 +83,7 @@ def test_auto_never_builds_but_takes_what_is_built(standin, tmp_path, monkeypatc
 
     world = standin()
     monkeypatch.setattr("sanlite.backends.select.find_spec", lambda name: None)  # so not torch
-    monkeypatch.setattr("sanlite.backends.onnxruntime_cuda.OnnxCudaBackend", refuse)
+    monkeypatch.setattr("sanlite.backends.onnxruntime.cuda.OnnxCudaBackend", refuse)
     with Detector("san-tiny", cache_dir=tmp_path) as detector:
         assert detector.backend.device == "cpu" and not world.builds
     builds(world, tmp_path, precision="auto")

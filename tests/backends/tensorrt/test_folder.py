@@ -9,7 +9,7 @@ from sanlite import Detector
 from sanlite.backends.tensorrt import cache
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
-from sanlite.metrics import nme
+from sanlite.evaluation.metrics import nme
 
 
 def build(out, *options, model="san-tiny"):

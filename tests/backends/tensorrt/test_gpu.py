@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from sanlite import Detector
 from sanlite.backends.tensorrt.library import open_library
 from sanlite.cli.main import main
-from sanlite.doctor import PORTRAIT_BOX
-from sanlite.metrics import nme
+from sanlite.evaluation.doctor import PORTRAIT_BOX
+from sanlite.evaluation.metrics import nme
 
 pytestmark = pytest.mark.gpu
 

@@ -8,10 +8,10 @@ import pytest
 from sanlite import Detector
 from sanlite.backends.base import View
 from sanlite.backends.tensorrt.recipes import LARGEST_VIEW
-from sanlite.doctor import PORTRAIT_BOX
 from sanlite.errors import BackendError
-from sanlite.finding import TILE
-from sanlite.metrics import nme
+from sanlite.evaluation.doctor import PORTRAIT_BOX
+from sanlite.evaluation.metrics import nme
+from sanlite.pipeline.finding import TILE
 from tests.backends.tensorrt import standin_tensorrt as api
 
 

@@ -1,21 +1,11 @@
-import numpy as np
 import pytest
 import torch
 
-from benchmarks.styles import displacements
-from sanlite.bundle import open_bundle
-from sanlite.geometry import crop
-from sanlite.nets.layers import normalise
-from sanlite.nets.load import load_generators
-from sanlite.train.filters import STYLES
 from sanlite.train.loop import train
 from sanlite.train.recipe import load_recipe
 from sanlite.train.styles.critic import Critic
 from sanlite.train.styles.cyclegan import spread
-from sanlite.train.styles.datasets import restyle, write_styles
-
-FACE = np.array([[1, 0, 160], [0, 1, 68]], np.float32)  # the portrait's 128-pixel crop
-GRID = np.mgrid[30:100:17, 30:100:17].reshape(2, -1).T
+from sanlite.train.styles.datasets import write_styles
 
 
 def test_each_adversarial_loss_reaches_only_its_own_side():
@@ -50,20 +40,3 @@ def test_training_pulls_the_styles_together(toy_data, tmp_path):
     train(load_recipe("generators", settings), toy_data, tmp_path / "run", "cpu")
     log = (tmp_path / "run/training/log.jsonl").read_text()
     assert float(log.rpartition('"validation":')[2].strip("} \n")) < 0.9  # an untrained pair gives 1
-
-
-def test_the_measure_of_geometry_sees_a_known_shift(portrait):
-    moved = crop(portrait, FACE + np.float32([[0, 0, 1.2], [0, 0, 0.9]]), 128, 128)
-    shifts = displacements(crop(portrait, FACE, 128, 128), restyle(moved, "light"), GRID)
-    assert np.median(shifts) == pytest.approx(1.5, abs=0.15)
-
-
-def test_the_shipped_aggregate_evens_out_styles_and_keeps_geometry(portrait):
-    crops = np.stack([crop(restyle(portrait, style), FACE, 128, 128) for style in STYLES])
-    inputs = normalise(torch.from_numpy(crops))
-    outputs = load_generators(open_bundle("san"))(inputs)
-    assert spread(outputs.split(1)) < 0.7 * spread(inputs.split(1))
-    for before, after in zip(
-        crops, (outputs * 128 + 128).permute(0, 2, 3, 1).contiguous().numpy(), strict=True
-    ):
-        assert np.median(displacements(before, after, GRID)) < 0.3

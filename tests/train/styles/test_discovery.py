@@ -7,9 +7,9 @@ from safetensors.torch import save_file
 
 from sanlite.errors import InputError
 from sanlite.formats import read_annotations
+from sanlite.formats.pictures import write_picture
 from sanlite.geometry import tight_boxes
 from sanlite.image import read_image
-from sanlite.pictures import write_picture
 from sanlite.train.examples import landmark_boxes
 from sanlite.train.loop import train
 from sanlite.train.pretrained import load_pretrained

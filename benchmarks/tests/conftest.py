@@ -1,0 +1,3 @@
+from tests.conftest import portrait, portrait_path, tiny
+
+__all__ = ["portrait", "portrait_path", "tiny"]

@@ -1,0 +1,104 @@
+"""The agents' networks as TensorRT engines, which the search calls with host arrays."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from sanlite.agents.backend import Runtime
+from sanlite.agents.layout import output_names
+from sanlite.backends.cuda.compile import default_cache_dir
+from sanlite.backends.cuda.device import DeviceArray, open_device
+from sanlite.backends.cuda.network import Step
+from sanlite.backends.tensorrt.backend import resolve_precision
+from sanlite.backends.tensorrt.engines import Engines
+from sanlite.backends.tensorrt.library import open_library
+from sanlite.backends.tensorrt.recipes import AgentRecipe, Recipe
+from sanlite.backends.tensorrt.runner import EngineNetwork
+from sanlite.bundle import Bundle
+
+_KEPT_SHAPES = 8
+
+
+class HostEngine:
+    """An engine whose batch is rounded up to a power of four, since each new shape costs a context."""
+
+    def __init__(self, network: EngineNetwork, outputs: tuple[str, ...], lock: threading.Lock) -> None:
+        self._network, self._outputs, self._lock = network, outputs, lock
+        self._bound: dict[tuple[int, ...], tuple[dict[str, DeviceArray], Step]] = {}
+
+    def __call__(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        most, device = self._network.max_batch, self._network.device
+        with self._lock, device.current():
+            parts = [
+                self._run({name: array[start : start + most] for name, array in inputs.items()})
+                for start in range(0, len(inputs[self._network.input]), most)
+            ]
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+    def _run(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        device, count = self._network.device, len(inputs[self._network.input])
+        batch = 4 ** (((count - 1).bit_length() + 1) // 2)
+        padded = {name: np.zeros((batch, *array.shape[1:]), array.dtype) for name, array in inputs.items()}
+        buffers, step = self._bind(padded)
+        for name, array in padded.items():
+            array[:count] = inputs[name]
+            device.upload(buffers[name].ptr, array)
+        outputs = step.enqueue()
+        results = [np.empty(outputs[name].shape, outputs[name].dtype) for name in self._outputs]
+        for name, result in zip(self._outputs, results, strict=True):
+            device.download(result, outputs[name].ptr)
+        device.synchronize()
+        return [result[:count] for result in results]
+
+    def _bind(self, inputs: dict[str, np.ndarray]) -> tuple[dict[str, DeviceArray], Step]:
+        shape, device = inputs[self._network.input].shape, self._network.device
+        if shape not in self._bound:
+            if len(self._bound) == _KEPT_SHAPES:
+                self._unbind_oldest()
+            buffers = {name: device.empty(array.shape, array.dtype) for name, array in inputs.items()}
+            self._bound[shape] = buffers, self._network.bind_inputs(buffers)
+        return self._bound[shape]
+
+    def _unbind_oldest(self) -> None:
+        buffers, step = self._bound.pop(next(iter(self._bound)))
+        step.close()
+        for buffer in buffers.values():
+            self._network.device.free(buffer.ptr)
+
+    def close(self) -> None:
+        while self._bound:
+            self._unbind_oldest()
+        self._network.close()
+
+
+def engine_runtime(
+    bundle: Bundle, finder: Bundle, index: int, precision: str, cache_dir: Path | None
+) -> Runtime:
+    """Loads or builds the finder's engine now, and each network's when it is opened."""
+    precision, library = resolve_precision(precision, bundle), open_library()
+    device, lock = open_device(index), threading.Lock()
+    engines = Engines(library, device, bundle.folder, cache_dir or default_cache_dir())
+    opened: list[HostEngine] = []
+
+    def open_engine(recipe: Recipe, outputs: tuple[str, ...]) -> HostEngine:
+        with device.current():
+            opened.append(HostEngine(engines.load_or_build(recipe), outputs, lock))
+        return opened[-1]
+
+    def open_network(name: str) -> HostEngine:
+        return open_engine(AgentRecipe(bundle, precision, network=name), output_names(name))
+
+    def close() -> None:
+        with lock, device, device.current():
+            while opened:
+                opened.pop().close()
+
+    try:
+        find = open_engine(Recipe(finder, precision), ("maps",))
+    except BaseException:
+        close()
+        raise
+    return Runtime("tensorrt", f"cuda:{index}", precision, find, open_network, close)

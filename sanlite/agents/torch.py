@@ -1,0 +1,46 @@
+"""The agents' networks in PyTorch: the reference, on the CPU or a GPU."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import cast
+
+import numpy as np
+import torch
+
+from sanlite.agents.backend import Runtime
+from sanlite.agents.nets import AgentNets, on_arrays
+from sanlite.agents.search import Network
+from sanlite.backends.torch.cpu import limited_threads
+from sanlite.bundle import Bundle
+from sanlite.errors import BackendError
+from sanlite.nets.load import load_net
+
+
+def torch_runtime(
+    bundle: Bundle, finder: Bundle, index: int | None, precision: str, threads: int | None
+) -> Runtime:
+    if precision not in ("auto", "fp32"):
+        raise BackendError(f"torch runs agents in fp32 only; for {precision} use backend='onnxruntime'")
+    settings: Callable[[], AbstractContextManager[None]]
+    if index is None:
+        device, settings = "cpu", partial(limited_threads, threads, os.getpid())
+    elif index < torch.cuda.device_count():
+        from sanlite.backends.torch.cuda import cudnn_settings
+
+        device, settings = f"cuda:{index}", partial(cudnn_settings, benchmark=False)
+    else:
+        raise BackendError(
+            f"torch {torch.__version__} sees no cuda:{index}; install a CUDA build of it, or use device='cpu'"
+        )
+
+    def run(net: torch.nn.Module, inputs: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+        with settings():
+            return on_arrays(net, inputs)
+
+    def open_network(name: str) -> Network:
+        return partial(run, nets[name])
+
+    nets = cast(AgentNets, load_net(bundle)).to(device)
+    return Runtime("torch", device, "fp32", partial(run, load_net(finder).to(device)), open_network)

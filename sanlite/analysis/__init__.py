@@ -1,0 +1,1 @@
+"""What landmarks tell, with no model: head pose, openness, alignment and drawing."""

@@ -1,0 +1,83 @@
+"""ONNX Runtime on a GPU, with crops made on the CPU. Where it would fall back to the CPU, this raises."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from sanlite import graphs
+from sanlite.backends.base import AFTER_FORK
+from sanlite.backends.machine import versions
+from sanlite.backends.onnxruntime.cpu import OnnxBackend, session_options
+from sanlite.bundle import Bundle
+from sanlite.errors import BackendError
+
+PROVIDER = "CUDAExecutionProvider"
+SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' onnx"
+
+
+class CudaSession:
+    """One graph on one GPU."""
+
+    def __init__(self, graph: bytes, index: int, precision: str) -> None:
+        self._pid, self._device = os.getpid(), f"cuda:{index}"
+        # Its default search times every kernel anew for each new face count, which stalls a video.
+        options = {"device_id": index, "cudnn_conv_algo_search": "HEURISTIC"}
+        if precision == "fp32":
+            options["use_tf32"] = 0  # it would round products to 10 bits
+        try:
+            self._session = onnxruntime.InferenceSession(
+                graph, session_options(1), providers=[(PROVIDER, options)], enable_fallback=False
+            )
+        except Exception as error:  # its errors share no base class
+            raise BackendError(self._refusal(" ".join(str(error).split()))) from error
+        if PROVIDER not in self._session.get_providers():
+            raise BackendError(self._refusal("its CUDA provider did not load"))
+        self._session.disable_fallback()
+
+    def _refusal(self, cause: str) -> str:
+        return (
+            f"onnxruntime cannot start on {self._device}: {cause}. Check that `nvidia-smi` shows that GPU, "
+            "and bring CUDA and cuDNN with: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        )
+
+    def run(self, outputs: Sequence[str] | None, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        if os.getpid() != self._pid:
+            raise BackendError(AFTER_FORK)
+        try:
+            return self._session.run(outputs, inputs)
+        except Exception as error:
+            raise BackendError(f"onnxruntime failed on {self._device}: {error}") from error
+
+
+def require_provider() -> None:
+    """Raise unless the onnxruntime that imports was built with CUDA."""
+    if PROVIDER not in onnxruntime.get_available_providers():
+        if "onnxruntime-gpu" in versions():
+            raise BackendError(f"onnxruntime has overwritten the files of onnxruntime-gpu; run: {SWAP}")
+        raise BackendError(f"this onnxruntime is built for the CPU only; swap it: {SWAP}")
+    if hasattr(onnxruntime, "preload_dlls"):  # from 1.21: finds the CUDA and cuDNN that pip installed
+        with redirect_stdout(sys.stderr):  # standard output may be carrying results
+            onnxruntime.preload_dlls()
+
+
+class OnnxCudaBackend(OnnxBackend):
+    max_batch = 256
+
+    def __init__(
+        self, bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None
+    ) -> None:
+        if precision == "int8":
+            raise BackendError(
+                "onnxruntime has no int8 convolutions for CUDA; use fp16, or backend='tensorrt'"
+            )
+        require_provider()
+        self._index, self.device = device, f"cuda:{device}"
+        super().__init__(bundle, finder, precision, threads=1)
+
+    def open_session(self, bundle: Bundle) -> CudaSession:
+        return CudaSession(graphs.variant(bundle, self.precision), self._index, self.precision)

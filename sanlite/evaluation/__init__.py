@@ -1,0 +1,1 @@
+"""Measuring a Detector: its error, its robustness, its latency, and whether each backend agrees."""

@@ -1,0 +1,1 @@
+"""From frames to Faces: find, crop, locate, second pass and score."""

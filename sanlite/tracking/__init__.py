@@ -1,0 +1,1 @@
+"""Faces through video: the Tracker, its filter, and video in and out."""

@@ -1,0 +1,251 @@
+"""Faces through video: each is followed from its last points, and the finder runs only now and then."""
+
+import dataclasses
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sanlite.detector import Detector
+from sanlite.errors import InputError
+from sanlite.faces import Faces
+from sanlite.geometry import Placement, tight_boxes
+from sanlite.image import Frame, load_image
+from sanlite.pipeline.finding import sigmoid
+from sanlite.pipeline.placing import Placer
+from sanlite.schemes import scheme_for
+from sanlite.tracking.tracks import Track, distance, same_face, within_reach
+
+_USUAL_STEP = 1 / 30
+_RETRY = 0.1  # seconds between finder runs while a face is missing
+
+# A followed face is given more trust than a new one, or a passing hand would end its track.
+_KEEP = 0.2  # the landmark network's face probability, below which a track ends at once
+_SURE = 0.99  # from here a track needs no word from the finder, which cannot see a face on its side
+_OUTSIDE = 0.25  # of a face's size: how far its centre may leave the frame
+_MAX_UNCONFIRMED = 2  # finder runs
+_KEEP_SCORE = 0.6  # for a network with no face head: of the mean score when the finder last agreed
+
+
+class Tracker:
+    """Follows the faces of one video, and gives each an id. Several Trackers may share a Detector.
+
+    Args:
+        smooth: Steady the points with a One Euro filter.
+        find_every: Seconds between looks for new faces. A loss starts a look at once.
+        remember: Seconds for which a lost face gets its id back, if it returns near where it was.
+    """
+
+    def __init__(
+        self, detector: Detector, smooth: bool = True, find_every: float = 0.5, remember: float = 2.0
+    ) -> None:
+        if not isinstance(detector, Detector):
+            raise InputError(f"detector is a {type(detector).__name__}; expected a sanlite.Detector")
+        for name, value in (("find_every", find_every), ("remember", remember)):
+            if not (isinstance(value, Real) and value >= 0):
+                raise InputError(f"{name} is {value!r}; expected seconds, 0 or more")
+        self._detector, self._smooth = detector, smooth
+        self._find_every, self._remember = find_every, remember
+        meta = detector.bundle.meta
+        self._placer = Placer(meta)
+        self._scheme = scheme_for(meta["landmarks"]["count"])
+        self._has_head = meta.get("rejection") is not None
+        self._most = detector.max_faces or math.inf
+
+        self._tracks: list[Track] = []
+        self._lost: list[Track] = []
+        self._next_id = 0
+        self._shape = (0, 0)
+        self._timestamp: float | None = None
+        # Our own clock only runs forwards, whatever the timestamps do.
+        self._clock, self._step, self._last_find = 0.0, _USUAL_STEP, -math.inf
+
+    def update(self, frame: Any, timestamp: float | None = None, channels: str = "bgr") -> Faces:
+        """The faces of the next frame, most confident first, with `ids`. A box just holds its points.
+
+        Args:
+            frame: What `Detector.predict` takes.
+            timestamp: The frame's time in seconds. Without it, frames are a thirtieth of a second apart.
+            channels: "bgr" or "rgb": the order in an array or tensor.
+        """
+        frame = load_image(frame, channels)
+        self._tick(timestamp)
+        if frame.shape[:2] != self._shape:
+            self._resize(frame.shape[0], frame.shape[1])
+
+        before = self._tracks
+        self._tracks = self._follow(frame, before)
+        if len(self._tracks) < len(before):
+            self._lost += [track for track in before if track not in self._tracks]
+            self._find(frame)
+        elif self._find_is_due():
+            self._find(frame)
+        return self._faces()
+
+    def _tick(self, timestamp: float | None) -> None:
+        if timestamp is None:
+            self._step = _USUAL_STEP
+        elif not (isinstance(timestamp, float | Real) and math.isfinite(timestamp)):
+            raise InputError(f"timestamp is {timestamp!r}; expected a finite number of seconds")
+        elif self._timestamp is not None:
+            step = float(timestamp) - self._timestamp
+            if step > 1e-6:  # else the last step stands
+                self._step = step
+            elif step < 0:  # a seek or a loop: anyone may be in the picture
+                self._last_find = -math.inf
+        self._timestamp = None if timestamp is None else float(timestamp)
+        self._clock += self._step
+        if self._lost:
+            self._lost = [track for track in self._lost if self._clock - track.seen <= self._remember]
+
+    def _resize(self, height: int, width: int) -> None:
+        for track in self._tracks + self._lost:
+            track.rescale(width / self._shape[1], height / self._shape[0])
+        self._shape, self._last_find = (height, width), -math.inf
+
+    def _follow(self, frame: Frame, tracks: list[Track]) -> list[Track]:
+        """Bring tracks up to this frame, and return those that still have a face of their own."""
+        if not tracks:
+            return []
+        self._look(frame, tracks)
+        jumped = self._aim(tracks)
+        if jumped:  # the first pass only showed roughly where these went
+            self._look(frame, jumped)
+            self._aim(jumped)
+        if len(tracks) > 1:  # where two meet on one face, it belongs to the one that moved less to get there
+            tracks = sorted(tracks, key=lambda track: distance(track.previous, track.placement))
+        kept: list[Track] = []
+        for track in tracks:
+            if self._is_face(track) and not (kept and _taken(track.placement, kept)):
+                track.previous, track.seen = track.placement, self._clock
+                kept.append(track)
+        return kept
+
+    def _look(self, frame: Frame, tracks: list[Track]) -> None:
+        """One pass of the network, at each track's placement."""
+        affines = self._placer.affines([track.placement for track in tracks])
+        points, scores, logits = self._detector.refine(frame, affines)
+        joined = np.ascontiguousarray(points).view(np.complex64)
+        for row, logit in enumerate(logits.tolist()):
+            track = tracks[row]
+            track.points, track.scores, track.logit = joined[row, :, 0], scores[row], logit
+
+    def _aim(self, tracks: list[Track]) -> list[Track]:
+        """Move each placement that its face has left, and return the tracks whose crop was poor."""
+        strayed = [track for track in tracks if track.has_strayed()]
+        if not strayed:
+            return []
+        # `fit` reads the roll from the eyes where it can, and else keeps the one that it is given.
+        given = [track.placement if self._scheme.eyes else track.turned() for track in strayed]
+        jumped = []
+        for track, placement in zip(strayed, self._placer.fit(given, _points(strayed)), strict=True):
+            poor = self._placer.is_poor(track.placement, placement)
+            # A poor crop's points are too rough to rest on, so the next ones move the placement again.
+            track.placement, track.anchor = placement, None if poor else track.points
+            if poor:
+                jumped.append(track)
+        return jumped
+
+    def _is_face(self, track: Track) -> bool:
+        x, y, width, height, _ = track.placement
+        if max(-x, x - self._shape[1]) > _OUTSIDE * width or max(-y, y - self._shape[0]) > _OUTSIDE * height:
+            return False
+        if self._has_head:
+            track.confidence = sigmoid(track.logit)
+            return track.confidence >= _KEEP
+        return track.scores.mean() >= _KEEP_SCORE * track.usual_score
+
+    def _is_sure(self, track: Track) -> bool:
+        return self._has_head and track.confidence >= _SURE
+
+    def _find_is_due(self) -> bool:
+        if not self._tracks:
+            return True
+        full = len(self._tracks) >= self._most
+        wait = min(_RETRY, self._find_every) if self._lost and not full else self._find_every
+        if self._clock - self._last_find < wait - 1e-6:
+            return False
+        return not (full and all(map(self._is_sure, self._tracks)))
+
+    def _find(self, frame: Frame) -> None:
+        """Run the finder: to confirm the tracks, and to start one on each other face."""
+        self._last_find = self._clock
+        candidates = self._detector.candidates(frame, None)
+        for track in list(self._tracks):
+            logits = [one.logit for one in candidates if same_face(one.placement, track.placement)]
+            track.unconfirmed = 0 if logits or self._is_sure(track) else track.unconfirmed + 1
+            if track.unconfirmed >= _MAX_UNCONFIRMED:
+                self._tracks.remove(track)
+                self._lost.append(track)
+            elif logits and not self._has_head:
+                track.confidence, track.usual_score = sigmoid(max(logits)), float(track.scores.mean())
+
+        candidates = [one for one in candidates if not _taken(one.placement, self._tracks)]
+        if not candidates or len(self._tracks) >= self._most:
+            return
+        # A new face must pass the judge in the finder's crop, and then as a track does, in an upright one.
+        new = [Track(one.placement, 0, self._clock) for one in candidates]
+        self._look(frame, new)
+        self._aim(new)
+        fitted, logits = [track.placement for track in new], [track.logit for track in new]
+        chosen, confidence = self._detector.judge.choose(candidates, False, logits, fitted)
+        new = [Track(fitted[row], value, self._clock) for row, value in zip(chosen, confidence, strict=True)]
+        new = new[: self._detector.max_faces]
+        followed = self._follow(frame, new)
+        born = []
+        for track in new:
+            if (
+                track in followed
+                and len(self._tracks) < self._most
+                and not _taken(track.placement, self._tracks)
+            ):
+                track.usual_score = float(track.scores.mean())
+                self._tracks.append(track)
+                born.append(track)
+        self._name(born)
+
+    def _name(self, born: list[Track]) -> None:
+        """Give new tracks the ids of lost ones, the nearest pairs first, or else fresh ids."""
+        pairs = [
+            (new, old) for new in born for old in self._lost if within_reach(new.placement, old.previous)
+        ]
+        for new, old in sorted(pairs, key=lambda pair: distance(pair[0].placement, pair[1].previous)):
+            if new.id < 0 and old in self._lost:
+                new.id = old.id
+                self._lost.remove(old)
+        for track in born:
+            if track.id < 0:
+                track.id = self._next_id
+                self._next_id += 1
+
+    def _faces(self) -> Faces:
+        tracks = self._tracks
+        if not tracks:
+            return dataclasses.replace(Faces.empty(self._scheme.count), ids=np.empty(0, np.int64))
+        if len(tracks) > 1:
+            tracks.sort(key=lambda track: -track.confidence)
+        scores, confidence, ids = [], [], []
+        for track in tracks:
+            if self._smooth:
+                track.smooth(self._step)
+            scores.append(track.scores)
+            confidence.append(track.confidence)
+            ids.append(track.id)
+        points = _points(tracks)
+        return Faces(
+            points,
+            np.array(scores),
+            tight_boxes(points),
+            np.array(confidence, np.float32),
+            np.array(ids, np.int64),
+        )
+
+
+def _points(tracks: list[Track]) -> np.ndarray:
+    """A new (N, K, 2) array."""
+    return np.array([track.points for track in tracks]).view(np.float32).reshape(len(tracks), -1, 2)
+
+
+def _taken(placement: Placement, tracks: list[Track]) -> bool:
+    return any(same_face(placement, track.placement) for track in tracks)
