@@ -15,8 +15,8 @@ from sanlite.backends.cuda.network import Step
 from sanlite.backends.tensorrt.backend import resolve_precision
 from sanlite.backends.tensorrt.engines import Engines
 from sanlite.backends.tensorrt.library import open_library
-from sanlite.backends.tensorrt.recipes import AgentRecipe, Recipe
 from sanlite.backends.tensorrt.runner import EngineNetwork
+from sanlite.backends.tensorrt.specs import AgentEngineSpec, EngineSpec
 from sanlite.bundle import Bundle
 
 _KEPT_SHAPES = 8
@@ -83,13 +83,13 @@ def engine_runtime(
     engines = Engines(library, device, bundle.folder, cache_dir or default_cache_dir())
     opened: list[HostEngine] = []
 
-    def open_engine(recipe: Recipe, outputs: tuple[str, ...]) -> HostEngine:
+    def open_engine(spec: EngineSpec, outputs: tuple[str, ...]) -> HostEngine:
         with device.current():
-            opened.append(HostEngine(engines.load_or_build(recipe), outputs, lock))
+            opened.append(HostEngine(engines.load_or_build(spec), outputs, lock))
         return opened[-1]
 
     def open_network(name: str) -> HostEngine:
-        return open_engine(AgentRecipe(bundle, precision, network=name), output_names(name))
+        return open_engine(AgentEngineSpec(bundle, precision, network=name), output_names(name))
 
     def close() -> None:
         with lock, device, device.current():
@@ -97,7 +97,7 @@ def engine_runtime(
                 opened.pop().close()
 
     try:
-        find = open_engine(Recipe(finder, precision), ("maps",))
+        find = open_engine(EngineSpec(finder, precision), ("maps",))
     except BaseException:
         close()
         raise

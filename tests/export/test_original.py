@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 from sanlite import Detector
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.backends.tensorrt.recipes import Recipe
+from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import InputError
 from sanlite.export import add_graphs
@@ -155,9 +155,9 @@ def test_the_bundle_computes_on_bgr_what_the_checkpoint_does_on_rgb(paper, tenso
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])  # the int8 graph is the fp32 one with Q/DQ added
 def test_it_builds_as_an_engine_for_smaller_batches(paper, precision):
-    recipe = Recipe(paper, precision)
-    assert recipe.profiles()[0].batch[-1] == 16
-    build_widest(open_rtx(), recipe)
+    spec = EngineSpec(paper, precision)
+    assert spec.profiles()[0].batch[-1] == 16
+    build_widest(open_rtx(), spec)
 
 
 class Reports:

@@ -49,7 +49,7 @@ class Pinned(NamedTuple):
     ptr: int
 
 
-class Graph(Protocol):
+class CudaGraph(Protocol):
     def launch(self) -> None: ...
 
     def close(self) -> None: ...
@@ -112,7 +112,7 @@ class Device(ABC):
         """The image of this package's `name`.cu, for `load`."""
         return compile_kernels(name, self.capability, cache_dir)
 
-    def capture(self, work: Callable[[], None]) -> Graph:
+    def capture(self, work: Callable[[], None]) -> CudaGraph:
         """Record what `work` puts on the stream, without running it."""
         raise BackendError(NO_GRAPHS)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from sanlite.backends.cuda.device import NO_DRIVER, Device, Graph, Pinned, check_index
+from sanlite.backends.cuda.device import NO_DRIVER, CudaGraph, Device, Pinned, check_index
 from sanlite.errors import BackendError, InputError
 
 CURES = {
@@ -131,7 +131,7 @@ class BindingsDevice(Device):
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self._stream)
 
-    def capture(self, work: Callable[[], None]) -> Graph:
+    def capture(self, work: Callable[[], None]) -> CudaGraph:
         # Relaxed, so that memory freed meanwhile by another thread or the garbage collector does no harm.
         call(
             driver.cuStreamBeginCapture,

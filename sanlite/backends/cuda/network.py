@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
-from sanlite.backends.cuda.device import Device, DeviceArray, Graph
+from sanlite.backends.cuda.device import CudaGraph, Device, DeviceArray
 
 
 class Step(ABC):
@@ -39,7 +39,7 @@ class Network(ABC):
     def bind(self, pixels: DeviceArray) -> Step:
         """A step that reads `pixels`: dense uint8 (N, H, W, 3), BGR. Steps never run at the same time."""
 
-    def capture(self, work: Callable[[], None]) -> Graph:
+    def capture(self, work: Callable[[], None]) -> CudaGraph:
         """Record `work`, which enqueues one of this network's steps among the pipeline's kernels."""
         return self.device.capture(work)
 

@@ -11,7 +11,7 @@ from sanlite.backends.cuda.pipeline import CudaBackend
 from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines
 from sanlite.backends.tensorrt.library import log, open_library
-from sanlite.backends.tensorrt.recipes import Recipe
+from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 from sanlite.graphs import PRECISIONS
@@ -27,14 +27,14 @@ class TensorRTBackend(CudaBackend):
     ) -> None:
         folder = cache_dir or default_cache_dir()
         precision = resolve_precision(precision, bundle)
-        recipes = Recipe(bundle, precision), Recipe(finder, precision)
+        specs = EngineSpec(bundle, precision), EngineSpec(finder, precision)
         library = open_library()
 
         def open_networks(gpu: Device) -> tuple[Network, Network]:
             engines = Engines(library, gpu, bundle.folder, folder)
-            landmarks = engines.load_or_build(recipes[0])
+            landmarks = engines.load_or_build(specs[0])
             try:
-                return landmarks, engines.load_or_build(recipes[1])
+                return landmarks, engines.load_or_build(specs[1])
             except BaseException:
                 landmarks.close()
                 raise
@@ -54,7 +54,7 @@ def ready(bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir
         with open_device(device) as gpu, gpu.current():
             engines = Engines(library, gpu, bundle.folder, folder)
             for model in (bundle, finder):
-                engines.load(Recipe(model, precision)).close()
+                engines.load(EngineSpec(model, precision)).close()
     except BackendError as error:
         if built:
             log.warning("Not using the engines in %s: %s", bundle.folder, error)

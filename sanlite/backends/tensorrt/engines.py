@@ -10,8 +10,8 @@ from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.builder import RTX_CURE
 from sanlite.backends.tensorrt.cache import StaleEngineError
 from sanlite.backends.tensorrt.library import Library, log
-from sanlite.backends.tensorrt.recipes import Recipe
 from sanlite.backends.tensorrt.runner import EngineNetwork
+from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.errors import BackendError
 
 
@@ -29,54 +29,54 @@ class Engines:
         # TensorRT crashes if it frees an object after its context, and a traceback can hold one that long.
         device.keep_context()
 
-    def load(self, recipe: Recipe) -> EngineNetwork:
+    def load(self, spec: EngineSpec) -> EngineNetwork:
         """A stored engine. Raises StaleEngineError if there is none that serves."""
-        built = self._built / f"{recipe.role}.engine"
+        built = self._built / f"{spec.role}.engine"
         try:
-            return self._read(built, recipe)
+            return self._read(built, spec)
         except StaleEngineError as unfit:
             try:
-                return self._read(self._cached(recipe), recipe)
+                return self._read(self._cached(spec), spec)
             except StaleEngineError:
                 if built.exists():  # the user pointed at this one, so its fault is the one to report
                     raise unfit from None
                 raise
 
-    def load_or_build(self, recipe: Recipe) -> EngineNetwork:
+    def load_or_build(self, spec: EngineSpec) -> EngineNetwork:
         with suppress(StaleEngineError):
-            return self.load(recipe)
-        path = self._cached(recipe)
+            return self.load(spec)
+        path = self._cached(spec)
         with cache.build_lock(path):
             try:
-                return self.load(recipe)  # another process may have built it meanwhile
+                return self.load(spec)  # another process may have built it meanwhile
             except StaleEngineError as stale:
-                if path.exists() or (self._built / f"{recipe.role}.engine").exists():
+                if path.exists() or (self._built / f"{spec.role}.engine").exists():
                     log.warning("%s", stale)
-            name = recipe.bundle.meta["name"]
+            name = spec.bundle.meta["name"]
             log.warning(
                 "Building the %s engine of %s with %s for %s. It can take minutes, and is kept in %s.",
-                *(recipe.precision, name, self._library.name, self._gpu, path.parent),
+                *(spec.precision, name, self._library.name, self._gpu, path.parent),
             )
-            plan, network = self.build(recipe)
+            plan, network = self.build(spec)
             try:
-                cache.write_engine(path, plan, recipe.key(self._library, self._gpu))
+                cache.write_engine(path, plan, spec.key(self._library, self._gpu))
             except OSError as error:
                 log.warning("Cannot keep the engine (%s); pass a cache_dir that can be written.", error)
             return network
 
-    def build(self, recipe: Recipe) -> tuple[bytes, EngineNetwork]:
+    def build(self, spec: EngineSpec) -> tuple[bytes, EngineNetwork]:
         """A new plan, loaded: TensorRT-RTX builds for any GPU, and only on loading refuses one it lacks."""
-        plan = recipe.build(self._library, self._gpu)
+        plan = spec.build(self._library, self._gpu)
         try:
-            return plan, self._open(plan, recipe)
+            return plan, self._open(plan, spec)
         except StaleEngineError as error:
             raise BackendError(f"{error}. {RTX_CURE}" if self._library.rtx else str(error)) from None
 
-    def _cached(self, recipe: Recipe) -> Path:
-        return cache.cached_path(self._cache_folder, recipe.key(self._library, self._gpu))
+    def _cached(self, spec: EngineSpec) -> Path:
+        return cache.cached_path(self._cache_folder, spec.key(self._library, self._gpu))
 
-    def _read(self, path: Path, recipe: Recipe) -> EngineNetwork:
-        return self._open(cache.read_engine(path, recipe.key(self._library, self._gpu)), recipe)
+    def _read(self, path: Path, spec: EngineSpec) -> EngineNetwork:
+        return self._open(cache.read_engine(path, spec.key(self._library, self._gpu)), spec)
 
-    def _open(self, plan: bytes, recipe: Recipe) -> EngineNetwork:
-        return EngineNetwork(self._library, self._device, plan, self._cached(recipe).with_suffix(".kernels"))
+    def _open(self, plan: bytes, spec: EngineSpec) -> EngineNetwork:
+        return EngineNetwork(self._library, self._device, plan, self._cached(spec).with_suffix(".kernels"))

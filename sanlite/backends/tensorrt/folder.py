@@ -11,7 +11,7 @@ from sanlite.backends.cuda.device import Device, open_device
 from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines, describe_gpu
 from sanlite.backends.tensorrt.library import Library, log, open_library
-from sanlite.backends.tensorrt.recipes import Recipe, landmark_recipes
+from sanlite.backends.tensorrt.specs import EngineSpec, landmark_specs
 from sanlite.bundle import META, Bundle
 from sanlite.errors import BackendError, InputError
 from sanlite.files import atomic_folder
@@ -21,8 +21,8 @@ def build_folder(
     bundle: Bundle, finder: Bundle, out: Path, precision: str, decode: str, device: int | None
 ) -> list[Path]:
     """Write `out` whole or not at all, and list its engines. An earlier build there is replaced."""
-    recipes = [*landmark_recipes(bundle, precision, decode), Recipe(finder, precision)]
-    _check_replaceable(out, bundle, [recipe.role for recipe in recipes])
+    specs = [*landmark_specs(bundle, precision, decode), EngineSpec(finder, precision)]
+    _check_replaceable(out, bundle, [spec.role for spec in specs])
     library = open_library()
     with _target(library, device) as target, atomic_folder(out) as folder:
         gpu = None if target is None else describe_gpu(target)
@@ -30,16 +30,16 @@ def build_folder(
             (folder / Path(name).name).write_bytes(bundle.read(name))
         for path in (bundle.folder / META, *bundle.folder.glob("*.md")):
             shutil.copyfile(path, folder / path.name)
-        for recipe in recipes:
-            log.warning("Building %s.engine with %s for %s.", recipe.role, library.name, gpu or "RTX cards")
+        for spec in specs:
+            log.warning("Building %s.engine with %s for %s.", spec.role, library.name, gpu or "RTX cards")
             if target is None:
-                plan = recipe.build(library, None)
+                plan = spec.build(library, None)
             else:
-                plan, loaded = Engines(library, target, folder, folder).build(recipe)
+                plan, loaded = Engines(library, target, folder, folder).build(spec)
                 loaded.close()
-            record = {**recipe.key(library, gpu), **recipe.describe()}
-            cache.write_engine(folder / f"{recipe.role}.engine", plan, record)
-    return [out / f"{recipe.role}.engine" for recipe in recipes]
+            record = {**spec.key(library, gpu), **spec.describe()}
+            cache.write_engine(folder / f"{spec.role}.engine", plan, record)
+    return [out / f"{spec.role}.engine" for spec in specs]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sanlite.backends.cuda.device import Device, DeviceArray, Graph
+from sanlite.backends.cuda.device import CudaGraph, Device, DeviceArray
 from sanlite.backends.cuda.network import Network, Step
 from sanlite.backends.tensorrt.cache import StaleEngineError
 from sanlite.backends.tensorrt.library import Library, log
@@ -93,7 +93,7 @@ class EngineNetwork(Network):
             raise
         return step
 
-    def capture(self, work: Callable[[], None]) -> Graph:
+    def capture(self, work: Callable[[], None]) -> CudaGraph:
         """TensorRT does not promise that an engine can be captured. One that cannot still runs."""
         if self._capturable:
             try:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sanlite.backends.cuda.device import Device, DeviceArray, Graph
+from sanlite.backends.cuda.device import CudaGraph, Device, DeviceArray
 from sanlite.backends.cuda.network import Network, Step
 from sanlite.backends.cuda.pipeline import CudaBackend
 from sanlite.backends.torch.fusion import Zeros, fuse
@@ -69,7 +69,7 @@ class TorchNetwork(Network):
         with _as_backend_error(), torch.cuda.stream(self.stream):
             return TorchStep(self, torch.as_tensor(pixels, device=self.stream.device))
 
-    def capture(self, work: Callable[[], None]) -> Graph:
+    def capture(self, work: Callable[[], None]) -> CudaGraph:
         """PyTorch must do the capturing, or its allocator would hand the graph's memory to others."""
         graph = torch.cuda.CUDAGraph()
         # Graphs never overlap and none keeps anything between runs, so they share their memory.

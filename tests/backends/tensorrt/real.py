@@ -15,8 +15,8 @@ def open_rtx():
     return library
 
 
-def build_widest(rtx, recipe):
+def build_widest(rtx, spec):
     """With the first profile alone, which halves the time."""
-    plan = build_engine(rtx, recipe.graph(), recipe.profiles()[:1], None)
+    plan = build_engine(rtx, spec.graph(), spec.profiles()[:1], None)
     # The weights are in it: at least a byte for each four of the float graph, less the decode's tables.
-    assert len(plan) > (recipe.bundle.folder / graphs.FLOAT_GRAPH).stat().st_size / 8
+    assert len(plan) > (spec.bundle.folder / graphs.FLOAT_GRAPH).stat().st_size / 8

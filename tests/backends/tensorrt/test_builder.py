@@ -12,7 +12,7 @@ from sanlite import Detector, graphs
 from sanlite.backends.tensorrt import library as libraries
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.library import why_no_tensorrt
-from sanlite.backends.tensorrt.recipes import Recipe, landmark_recipes
+from sanlite.backends.tensorrt.specs import EngineSpec, landmark_specs
 from sanlite.bundle import open_bundle, shipped
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
@@ -31,13 +31,13 @@ def rtx():
 @PRECISIONS
 @pytest.mark.parametrize("name", [name for name in shipped() if open_bundle(name).kind != "agents"])
 def test_every_shipped_network_builds(rtx, name, precision):
-    build_widest(rtx, Recipe(open_bundle(name), precision))
+    build_widest(rtx, EngineSpec(open_bundle(name), precision))
 
 
 @PRECISIONS
 def test_every_network_of_the_agents_builds(rtx, precision):
-    for recipe in landmark_recipes(open_bundle("agents"), precision, "kernel"):
-        assert build_engine(rtx, recipe.graph(), recipe.profiles(), None)
+    for spec in landmark_specs(open_bundle("agents"), precision, "kernel"):
+        assert build_engine(rtx, spec.graph(), spec.profiles(), None)
 
 
 @no_gpu
@@ -62,7 +62,7 @@ def test_a_graph_that_is_refused_gives_the_parsers_cause(rtx):
 @no_gpu
 def test_without_a_gpu_the_cause_comes_through(rtx, tmp_path):
     with pytest.raises(BackendError, match=r"for this card: .*CUDA driver.*use standard TensorRT"):
-        Recipe(open_bundle("finder"), "fp16").build(rtx, "this card")
+        EngineSpec(open_bundle("finder"), "fp16").build(rtx, "this card")
     with pytest.raises(BackendError, match="nvidia-smi"):
         Detector("san-tiny", "tensorrt", cache_dir=tmp_path)
 

@@ -7,7 +7,7 @@ import pytest
 
 from sanlite import Detector
 from sanlite.backends.base import View
-from sanlite.backends.tensorrt.recipes import LARGEST_VIEW
+from sanlite.backends.tensorrt.specs import LARGEST_VIEW
 from sanlite.errors import BackendError
 from sanlite.evaluation.doctor import PORTRAIT_BOX
 from sanlite.evaluation.metrics import nme

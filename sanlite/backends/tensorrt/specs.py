@@ -21,7 +21,7 @@ _LARGE_GRAPH = 40_000_000  # bytes
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EngineSpec:
     bundle: Bundle
     precision: str
     decode: str = "kernel"  # heatmaps out, for our kernel; or "graph": points out
@@ -79,7 +79,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class AgentRecipe(Recipe):
+class AgentEngineSpec(EngineSpec):
     """One of the agents' networks."""
 
     network: str = ""
@@ -104,12 +104,13 @@ class AgentRecipe(Recipe):
         return agent_graph(self.bundle, self.network, self.precision, "tensorrt")
 
 
-def landmark_recipes(bundle: Bundle, precision: str, decode: str) -> list[Recipe]:
+def landmark_specs(bundle: Bundle, precision: str, decode: str) -> list[EngineSpec]:
     """One for a heatmap model; for agents, one for each network."""
     if bundle.kind != "agents":
-        return [Recipe(bundle, precision, decode)]
+        return [EngineSpec(bundle, precision, decode)]
     if decode == "graph":
         raise InputError("agents have no heatmaps to decode, and search on the host; leave --decode out")
     return [
-        AgentRecipe(bundle, precision, network=name) for name in Layout(bundle.meta["architecture"]).names()
+        AgentEngineSpec(bundle, precision, network=name)
+        for name in Layout(bundle.meta["architecture"]).names()
     ]
