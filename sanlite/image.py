@@ -10,6 +10,7 @@ from typing import IO, Any
 import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from sanlite.errors import InputError
 from sanlite.files import StrPath
@@ -21,15 +22,8 @@ MAX_SIDE = 32_000  # OpenCV 4 warps with 16-bit coordinates
 # Named, because some of Pillow's other readers hand the file to an outside program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 _ORIENTATION = 0x0112
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+# EXIF orientations 5 to 8 are transposed. Then come these flips: 1 left to right, 0 upside down, -1 both.
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 _TO_BGR = {
     (1, "bgr"): cv2.COLOR_GRAY2BGR,
     (1, "rgb"): cv2.COLOR_GRAY2BGR,
@@ -112,23 +106,46 @@ def _decode(file: IO[bytes], name: str) -> np.ndarray:
         raise InputError(f"cannot decode {name}: {cause}") from error
     except Exception as error:  # on a damaged file, Pillow's readers raise errors of many types
         raise InputError(f"cannot decode {name}: {error}") from error
-    return _from_pillow(image, name)
+    # With no tile to decode, Pillow would take our empty array for the picture.
+    return _from_pillow(image, name, in_place=isinstance(image, JpegImageFile) and bool(image.tile))
 
 
-def _from_pillow(image: Image.Image, name: str) -> np.ndarray:
+def _from_pillow(image: Image.Image, name: str, in_place: bool = False) -> np.ndarray:
     _check_shape((image.height, image.width), name)
     try:
-        image.load()
-        turn = _turn_to_upright(image)  # after load, which rights a TIFF itself
-        if turn is not None:
-            image = image.transpose(turn)
-        deep = image.mode[0] in "IF"  # gray of 16 or 32 bits, which `convert` would clip
-        if not deep and image.mode not in ("RGB", "RGBA"):
-            image = image.convert("RGBA" if image.mode == "P" else "RGB")
+        pixels = _load_in_place(image) if in_place and image.mode == "RGB" else _load_and_copy(image)
+        orientation = _orientation(image)  # after loading, which turns a TIFF upright itself
     except Exception as error:
         raise InputError(f"cannot decode {name}: {error}") from error
-    if deep:
-        return _from_array(np.asarray(image), "bgr", name)
+    frame = _from_array(pixels, "bgr", name)
+    # Pillow's `exif_transpose` takes twice as long, and fails on tags that it cannot write back.
+    if orientation in (5, 6, 7, 8):
+        frame = cv2.transpose(frame)
+    return cv2.flip(frame, _FLIPS[orientation], frame) if orientation in _FLIPS else frame
+
+
+def _load_in_place(image: Image.Image) -> np.ndarray:
+    """Decode a JPEG into an array of ours, then pack its pixels from four bytes to three in that array.
+
+    Filling Pillow's own memory and copying out of it takes twice the time, and nearly twice the memory.
+    """
+    width, height = image.size
+    rgbx = np.zeros((height, width, 4), np.uint8)
+    image.im = Image.frombuffer("RGBX", image.size, rgbx, "raw", "RGBX", 0, 1).im
+    image.load()
+    frame = np.ndarray((height, width, 3), np.uint8, rgbx)
+    rows = _BAND_PIXELS // width
+    for top in range(0, height, rows):  # a band is written only over rows that have been read
+        frame[top : top + rows] = cv2.cvtColor(rgbx[top : top + rows], cv2.COLOR_RGBA2BGR)
+    return frame
+
+
+def _load_and_copy(image: Image.Image) -> np.ndarray:
+    image.load()
+    if image.mode[0] in "IF":  # gray of 16 or 32 bits, which `convert` would clip
+        return np.asarray(image)
+    if image.mode not in ("RGB", "RGBA"):
+        image = image.convert("RGBA" if image.mode == "P" else "RGB")
     # In bands that stay in the cache: at once, `tobytes` would hold two more copies of a large photo.
     width, height = image.size
     frame = np.empty((height, width, 3), np.uint8)
@@ -139,11 +156,11 @@ def _from_pillow(image: Image.Image, name: str) -> np.ndarray:
     return frame
 
 
-def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
+def _orientation(image: Image.Image) -> int:
     try:
-        return _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION, 1))
+        return image.getexif().get(_ORIENTATION, 1)
     except (SyntaxError, struct.error):  # damaged EXIF: a viewer shows the pixels as they are stored
-        return None
+        return 1
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> int:

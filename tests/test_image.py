@@ -117,6 +117,51 @@ def test_a_photo_of_several_bands(portrait):
     assert_close(load_image(Image.fromarray(portrait[:500, :, ::-1])), portrait[:500])
 
 
+@pytest.mark.parametrize("size", [(1, 1), (3, 700), (701, 333), (1203, 517)])  # up to five bands
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}, {"keep_rgb": True}])
+def test_a_jpeg_decoded_in_place_has_pillows_own_pixels(picture, size, options):
+    content = encoded(picture.resize(size), "JPEG", **options)
+    frame = load_image(content)
+    assert_close(frame, np.asarray(Image.open(io.BytesIO(content)))[..., ::-1])
+    assert frame.flags.writeable
+
+
+def test_a_callers_jpeg_stays_usable(picture):
+    content = encoded(picture, "JPEG")
+    opened = Image.open(io.BytesIO(content))
+    load_image(opened)
+    assert opened.tobytes() == Image.open(io.BytesIO(content)).tobytes()
+
+
+def test_a_damaged_jpeg_is_refused_whenever_pillow_refuses_it(picture):
+    content, random, refused = encoded(picture, "JPEG"), np.random.default_rng(0), 0
+    for _ in range(300):
+        damaged = np.frombuffer(content, np.uint8).copy()
+        damaged[random.integers(2, 700, 3)] = random.integers(0, 256, 3)  # in the header
+        try:
+            expected = load_image(Image.open(io.BytesIO(damaged)))
+        except (OSError, InputError, Image.DecompressionBombError):
+            refused += 1
+            with pytest.raises(InputError):
+                load_image(damaged.tobytes())
+        else:
+            assert np.array_equal(load_image(damaged.tobytes()), expected)
+    assert 0 < refused < 300
+
+
+def test_a_damaged_jpeg_prints_nothing(picture, capfd):
+    content = encoded(picture, "JPEG")
+    assert load_image(content[:2000] + content[2500:]).shape == (160, 130, 3)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_tag_of_the_wrong_type_does_not_stop_the_turning(bgr):
+    # The orientation, then a resolution given as text.
+    tags = struct.pack("<H" + "HHII" * 2 + "I", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, 0x636261, 0)
+    stored = Image.fromarray(STORED[6](bgr[..., ::-1]))
+    assert_close(load_image(encoded(stored, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)), bgr, 4)
+
+
 def with_alpha(array, alpha):
     return np.dstack([array, np.full(array.shape[:2], alpha, array.dtype)])
 
