@@ -9,19 +9,17 @@ from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.errors import BundleError
 from sanlite.graphs.edit import Graph, describe, is_float, shape_of
 
-# The share of inputs that a hidden tensor's range holds in full. One odd input would coarsen it for all.
+# A hidden tensor's range covers this share of the inputs, so that an outlier cannot make its steps coarse.
 COVERED = 0.98
 # Inputs are run in batches of about this many bytes, so that a batch's activations fit in memory.
 _BATCH_BYTES = 200_000
 _PEAK_REACH = np.ones((5, 5), np.uint8)  # the cells that bicubic sampling reads round a peak
 
 
-def measure_ranges(
-    folded: Graph, inputs: Mapping[str, np.ndarray], covered: float = COVERED, trim_heatmaps: bool = True
-) -> dict[str, list[float]]:
+def measure_ranges(folded: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, list[float]]:
     """The low and high end for each float tensor of a folded graph, over the rows of `inputs`.
 
-    Outputs keep their whole range, but for the depths of `heatmaps`, where no peak lies.
+    Outputs keep their whole range, except that `heatmaps` loses the low values that lie far from any peak.
     """
     names = [name for name, value in folded.tensors().items() if is_float(value) and shape_of(value)]
     outputs = {value.name for value in folded.outputs}
@@ -33,7 +31,7 @@ def measure_ranges(
 
     rows = len(next(iter(inputs.values())))
     step = max(1, _BATCH_BYTES * rows // sum(array.nbytes for array in inputs.values()))
-    wanted = extremes + (["heatmaps"] if trim_heatmaps and "heatmaps" in outputs else [])
+    wanted = extremes + (["heatmaps"] if "heatmaps" in outputs else [])
     batches = [
         session.run(wanted, {name: array[start : start + step] for name, array in inputs.items()})
         for start in range(0, rows, step)
@@ -46,7 +44,7 @@ def measure_ranges(
 
     ranges = {}
     for name, lows, highs in zip(names, seen[::2], seen[1::2], strict=False):
-        share = 1.0 if name in outputs else covered
+        share = 1.0 if name in outputs else COVERED
         ranges[name] = [float(np.quantile(lows, 1 - share)), float(np.quantile(highs, share))]
     if wanted[-1] == "heatmaps":
         ranges["heatmaps"][0] = _lowest_near_peaks(seen[-1])

@@ -4,7 +4,6 @@ ONNX Runtime runs integer convolutions with channels last and cancels the Transp
 that is quicker with channels last is written between two Transposes, which cost nothing once loaded.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,18 +18,9 @@ _TO_LAST, _TO_FIRST = {"perm": [0, 2, 3, 1]}, {"perm": [0, 3, 1, 2]}
 _MOVES = {"Transpose", "Reshape", "Flatten", "MaxPool", "DepthToSpace"}
 # ONNX Runtime makes one integer kernel of these when they stand between DequantizeLinear and QuantizeLinear.
 _FUSED = {"Add", "GlobalAveragePool"}
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The choices that measured better. benchmarks/tuning.py switches each off in turn."""
-
-    wide_stem: bool = True
-    tiled_upsampling: bool = True
-    plain_concat: bool = True
-    carried_rounding: bool = True
-    # A 1x1 layer with fewer outputs gives floats: it misses the quick kernel, and a finder's maps mix units.
-    narrow_head: int = 16
+# A 1x1 layer with fewer outputs gives floats: it is too narrow for ONNX Runtime's fast kernel, and a
+# finder's maps hold logits and lengths, which no one scale suits.
+_NARROW_HEAD = 16
 
 
 class _Integers(NamedTuple):
@@ -38,92 +28,90 @@ class _Integers(NamedTuple):
     grid: Grid
 
 
-def to_int8(source: Graph, ranges: Ranges, tuning: Tuning | None = None) -> Graph:
+def to_int8(source: Graph, ranges: Ranges) -> Graph:
     """A folded graph with its layers in integers. Inputs and outputs keep their types."""
-    return _Writer(source, ranges, tuning or Tuning()).write()
+    return _Writer(source, ranges).write()
 
 
 class _Writer:
-    """Follows each float tensor as integers, floats or both, converting only when a node asks."""
+    """Writes the nodes in order. A tensor is quantised or dequantised only when a node needs that form."""
 
-    def __init__(self, source: Graph, ranges: Ranges, tuning: Tuning) -> None:
-        self.source, self.ranges, self.tuning = source, ranges, tuning
+    def __init__(self, source: Graph, ranges: Ranges) -> None:
+        self.source, self.ranges = source, ranges
         self.tensors = source.tensors()
         self.graph = source.blank()
-        self.held: dict[str, _Integers] = {}
-        self.written = {"", *source.constants, *(value.name for value in source.inputs)}
-        self.joined: dict[str, list[str]] = {}
+        self.quantised: dict[str, _Integers] = {}
+        self.in_floats = {"", *source.constants, *(value.name for value in source.inputs)}
+        self.concat_inputs: dict[str, list[str]] = {}
 
     def write(self) -> Graph:
         for node in self.source.nodes:
             output = node.output[0]
-            if output not in self.tensors or output in self.held or self._as_integers(node):
+            if output not in self.tensors or output in self.quantised or self._as_integers(node):
                 continue
             for name in node.input:
                 self._floats(name)
             self.graph.nodes.append(node)
-            self.written.update(node.output)
+            self.in_floats.update(node.output)
         for value in self.source.outputs:
             self._floats(value.name)
         return self.graph
 
     def _as_integers(self, node: onnx.NodeProto) -> bool:
-        """Write the node in integers if it can be. A Relu after it becomes the rounding's lower limit."""
+        """Write the node in integers if it can be. A Relu after it is dropped, as uint8 clips at zero."""
         op, output = node.op_type, node.output[0]
         if takes_int8(self.source, node):
             self._layer(node, *linear_layer(self.source, node))
         elif op == "Cast" and self._is_bytes(node.input[0]) and output in self.ranges:
-            self.held[output] = _Integers(node.input[0], Grid(1.0, 0))
-        elif not node.input or node.input[0] not in self.held:
+            self.quantised[output] = _Integers(node.input[0], Grid(1.0, 0))
+        elif not node.input or node.input[0] not in self.quantised:
             return False
         elif op in ("Sub", "Mul", "Div"):
             return self._rescale(node)
-        elif op == "Resize" and attributes_of(node)["mode"] == b"nearest" and self.tuning.tiled_upsampling:
+        elif op == "Resize" and attributes_of(node)["mode"] == b"nearest":
             self._upsample(node)
-        elif op in _MOVES or (op == "Resize" and attributes_of(node)["mode"] == b"nearest"):
-            name, grid = self.held[node.input[0]]
-            self.held[output] = _Integers(
+        elif op in _MOVES:
+            name, grid = self.quantised[node.input[0]]
+            self.quantised[output] = _Integers(
                 self.graph.add(op, [name, *node.input[1:]], attributes_of(node)), grid
             )
-        elif op in _FUSED and all(name in self.held for name in node.input):
-            result = self.graph.add(op, [self._dequantise(self.held[name]) for name in node.input])
+        elif op in _FUSED and all(name in self.quantised for name in node.input):
+            result = self.graph.add(op, [self._dequantise(self.quantised[name]) for name in node.input])
             self._quantise(result, self._after_relu(output))
-        elif op == "Concat" and self._feeds_pointwise_layer(node) and self.tuning.plain_concat:
-            self.joined[output] = list(node.input)
+        elif op == "Concat" and self._feeds_pointwise_layer(node):
+            self.concat_inputs[output] = list(node.input)
         else:
             return False
         return True
 
     def _layer(self, node: onnx.NodeProto, weight: np.ndarray, bias: np.ndarray) -> None:
         graph, attributes = self.graph, attributes_of(node)
-        parts = self.joined.get(node.input[0])
-        narrow = is_pointwise(node) and len(weight) < self.tuning.narrow_head
+        parts = self.concat_inputs.get(node.input[0])
+        narrow = is_pointwise(node) and len(weight) < _NARROW_HEAD
         if node.op_type != "Conv" or (narrow and not parts):
-            self._product(node, weight, bias)
+            self._matmul(node, weight, bias)
             return
         if parts:
             name, channel_scales, zeros = self._join(parts)
             grid, weight = Grid(1.0, 0), weight * channel_scales[:, None, None]
         else:
             name, grid = self._integers(node.input[0])
-        if self.tuning.wide_stem and weight.shape[1] % 4 and is_patchwise(node) and not is_pointwise(node):
-            name, weight, attributes = self._widen(name, weight)
-        steps, scales, biases = quantise_layer(weight, bias, grid.scale, self.tuning.carried_rounding)
+        if weight.shape[1] % 4 and is_patchwise(node) and not is_pointwise(node):
+            name, weight, attributes = self._widen_channels(name, weight)
+        steps, scales, biases = quantise_layer(weight, bias, grid.scale)
         if parts:
             biases -= (steps[:, :, 0, 0] @ zeros).astype(np.int32)
         weights = [graph.constant(steps), graph.floats(scales), graph.constant(0, np.int8)]
         output = self._after_relu(node.output[0])
         result = Grid.covering(self.ranges[output])
         inputs = [name, *self._settings(grid), *weights, *self._settings(result), graph.constant(biases)]
-        self.held[output] = _Integers(graph.add("QLinearConv", inputs, attributes), result)
+        self.quantised[output] = _Integers(graph.add("QLinearConv", inputs, attributes), result)
 
-    def _product(self, node: onnx.NodeProto, weight: np.ndarray, bias: np.ndarray) -> None:
-        """A linear or 1x1 layer with a float result, which no shared scale has rounded."""
+    def _matmul(self, node: onnx.NodeProto, weight: np.ndarray, bias: np.ndarray) -> None:
+        """A linear or 1x1 layer as an integer matrix product, whose result stays in floats."""
         graph, image = self.graph, node.op_type == "Conv"
         name, grid = self._integers(node.input[0])
-        steps, scales, _ = quantise_layer(
-            weight.reshape(weight.shape[:2]), bias, grid.scale, self.tuning.carried_rounding
-        )
+        steps, scales, _ = quantise_layer(weight.reshape(weight.shape[:2]), bias, grid.scale)
         rows = graph.add("Transpose", [name], _TO_LAST) if image else name
         sums = graph.add(
             "MatMulInteger", [rows, graph.constant(steps.T), graph.constant(grid.zero, np.uint8)]
@@ -132,10 +120,10 @@ class _Writer:
             sums = graph.add("Transpose", [sums], _TO_FIRST)
             scales, bias = scales[:, None, None], bias[:, None, None]
         scaled = graph.add("Mul", [graph.cast(sums, np.float32), graph.floats(scales * grid.scale)])
-        self.written.add(graph.add("Add", [scaled, graph.floats(bias)], output=node.output[0]))
+        self.in_floats.add(graph.add("Add", [scaled, graph.floats(bias)], output=node.output[0]))
 
-    def _widen(self, image: str, weight: np.ndarray) -> tuple[str, np.ndarray, dict[str, list[int]]]:
-        """Read each row of a patch as one pixel, with no copy: the quick kernels need channels in fours."""
+    def _widen_channels(self, image: str, weight: np.ndarray) -> tuple[str, np.ndarray, dict[str, list[int]]]:
+        """Treat a row of a patch as one pixel of more channels: the fast kernels need a multiple of 4."""
         graph = self.graph
         outputs, channels, height, width = weight.shape
         rows = graph.reshape(graph.add("Transpose", [image], _TO_LAST), [0, 0, -1, width * channels])
@@ -145,25 +133,25 @@ class _Writer:
     def _upsample(self, node: onnx.NodeProto) -> None:
         """With channels last, Tile copies whole pixels and rows where Resize copies a byte at a time."""
         graph = self.graph
-        name, grid = self.held[node.input[0]]
+        name, grid = self.quantised[node.input[0]]
         factor = self.source.constants[node.input[2]][-1]
         tiled = graph.add(
             "Tile", [graph.add("Transpose", [name], _TO_LAST), graph.ints([1, 1, factor, factor])]
         )
         channels = shape_of(self.tensors[node.input[0]])[1]
         large = graph.add("Transpose", [graph.reshape(tiled, [0, -1, 0, channels])], _TO_FIRST)
-        self.held[node.output[0]] = _Integers(large, grid)
+        self.quantised[node.output[0]] = _Integers(large, grid)
 
     def _join(self, parts: list[str]) -> tuple[str, np.ndarray, np.ndarray]:
         """Concatenate integers as they are. The 1x1 layer after takes each channel's scale and zero."""
-        held = [self._integers(name) for name in parts]
+        inputs = [self._integers(name) for name in parts]
         channels = [shape_of(self.tensors[name])[1] for name in parts]
-        scales, zeros = np.repeat([part.grid for part in held], channels, axis=0).T
-        return self.graph.add("Concat", [part.name for part in held], {"axis": 1}), scales, zeros
+        scales, zeros = np.repeat([part.grid for part in inputs], channels, axis=0).T
+        return self.graph.add("Concat", [part.name for part in inputs], {"axis": 1}), scales, zeros
 
     def _rescale(self, node: onnx.NodeProto) -> bool:
-        """Arithmetic with one number, as in normalising the input, changes only what the integers mean."""
-        name, (scale, zero) = self.held[node.input[0]]
+        """Subtracting, multiplying or dividing by a constant changes only the scale and zero point."""
+        name, (scale, zero) = self.quantised[node.input[0]]
         value = self.source.scalar(node.input[1])
         if value is None or value <= 0:
             return False
@@ -174,7 +162,7 @@ class _Writer:
             grid = Grid(scale, int(shifted))
         else:
             grid = Grid(scale * value if node.op_type == "Mul" else scale / value, zero)
-        self.held[node.output[0]] = _Integers(name, grid)
+        self.quantised[node.output[0]] = _Integers(name, grid)
         return True
 
     def _is_bytes(self, tensor: str) -> bool:
@@ -193,7 +181,9 @@ class _Writer:
 
     def _quantise(self, floats: str, tensor: str) -> None:
         grid = Grid.covering(self.ranges[tensor])
-        self.held[tensor] = _Integers(self.graph.add("QuantizeLinear", [floats, *self._settings(grid)]), grid)
+        self.quantised[tensor] = _Integers(
+            self.graph.add("QuantizeLinear", [floats, *self._settings(grid)]), grid
+        )
 
     def _dequantise(self, integers: _Integers, output: str = "") -> str:
         return self.graph.add(
@@ -201,10 +191,10 @@ class _Writer:
         )
 
     def _integers(self, tensor: str) -> _Integers:
-        if tensor not in self.held:
+        if tensor not in self.quantised:
             self._quantise(tensor, tensor)
-        return self.held[tensor]
+        return self.quantised[tensor]
 
     def _floats(self, tensor: str) -> None:
-        if tensor not in self.written:
-            self.written.add(self._dequantise(self.held[tensor], tensor))
+        if tensor not in self.in_floats:
+            self.in_floats.add(self._dequantise(self.quantised[tensor], tensor))

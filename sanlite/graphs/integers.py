@@ -42,16 +42,16 @@ def weight_scales(weight: np.ndarray, limit: int) -> np.ndarray:
 
 
 def quantise_layer(
-    weight: np.ndarray, bias: np.ndarray, input_scale: float, carry: bool
+    weight: np.ndarray, bias: np.ndarray, input_scale: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The CPU's int8 weights, their scales and the int32 bias.
 
-    With `carry`, each weight's rounding error goes into the next. Neighbouring inputs are alike, so errors
-    that sum to nothing mostly cancel, which wins back much of the bit that CPU_WEIGHT_LIMIT gives up.
+    Each weight's rounding error is added to the next weight. Neighbouring inputs are alike, so the errors
+    mostly cancel, which wins back much of the precision that CPU_WEIGHT_LIMIT costs.
     """
     scales = np.maximum(weight_scales(weight, CPU_WEIGHT_LIMIT), np.abs(bias) / (input_scale * _BIAS_LIMIT))
     scales = scales.astype(np.float32)
     exact = weight.reshape(len(weight), -1) / scales[:, None].astype(np.float64)
-    steps = np.diff(exact.cumsum(axis=1).round(), prepend=0) if carry else exact.round()
+    steps = np.diff(exact.cumsum(axis=1).round(), prepend=0)
     steps = steps.clip(-CPU_WEIGHT_LIMIT, CPU_WEIGHT_LIMIT).reshape(weight.shape)
     return steps.astype(np.int8), scales, np.round(bias / (scales * input_scale)).astype(np.int32)

@@ -84,14 +84,15 @@ class Stepper:
         loss = self.task.loss()
         loss.backward()
         if dist.is_initialized():
-            self._share_gradients()
+            self._average_gradients()
         if self.task.recipe.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.task.recipe.clip)
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.loss.copy_(loss.detach())
 
-    def _share_gradients(self) -> None:
+    def _average_gradients(self) -> None:
+        """In one exchange. DistributedDataParallel takes as many lines, and warns about tasks like ours."""
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         flat = torch.cat([gradient.flatten() for gradient in gradients]) / dist.get_world_size()
         dist.all_reduce(flat)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -20,7 +21,6 @@ from sanlite.train.examples import Examples
 from sanlite.train.filters import STYLES, in_style
 from sanlite.train.pretrained import load_pretrained
 from sanlite.train.recipe import Phase, Recipe
-from sanlite.train.styles.clusters import k_means
 from sanlite.train.styles.crops import FRAMING, plain_crops, read_rows
 from sanlite.train.styles.pictures import write_sheet
 from sanlite.train.styles.resnet import ResNet
@@ -105,6 +105,17 @@ class DiscoveryTask(Task):
 
     def _crops(self, rows: Tensor) -> Tensor:
         return plain_crops(self.examples, rows, self.options.crop, self.options.size)
+
+
+def k_means(features: Tensor, k: int, seed: int) -> Tensor:
+    """A cluster for each row of (N, D) features, numbered from the largest cluster to the smallest."""
+    if len(features.unique(dim=0)) < k:
+        raise InputError(f"{k} clusters need at least {k} different faces")
+    cv2.setRNGSeed(seed % 2**31)
+    stop, labels = (cv2.TERM_CRITERIA_MAX_ITER, 100, 0.0), np.empty((len(features), 1), np.int32)
+    cv2.kmeans(features.cpu().numpy(), k, labels, stop, attempts=10, flags=cv2.KMEANS_PP_CENTERS)
+    by_size = np.argsort(-np.bincount(labels[:, 0], minlength=k), kind="stable")
+    return torch.from_numpy(by_size.argsort()[labels[:, 0]])
 
 
 def _in_all_styles(images: Tensor) -> tuple[Tensor, Tensor]:

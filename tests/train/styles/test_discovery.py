@@ -14,8 +14,8 @@ from sanlite.train.examples import landmark_boxes
 from sanlite.train.loop import train
 from sanlite.train.pretrained import load_pretrained
 from sanlite.train.recipe import load_recipe
-from sanlite.train.styles.clusters import k_means
 from sanlite.train.styles.datasets import restyle
+from sanlite.train.styles.discovery import k_means
 from sanlite.train.styles.resnet import ResNet
 
 
