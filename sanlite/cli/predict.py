@@ -54,15 +54,15 @@ def command(
     """
     output = Output(None if out == Path("-") else out, format, overwrite)
     try:
-        tally = run_job(inputs, Request(settings, landmarks, draw), output, workers, ray)
+        counts = run_job(inputs, Request(settings, landmarks, draw), output, workers, ray)
     except KeyboardInterrupt:
         click.echo("Stopped. The same command resumes the job." if output.path else "Stopped.", err=True)
         raise SystemExit(130) from None
-    if output.path and tally.failed < tally.images:
-        resumed = f" ({tally.resumed} from an earlier run)" if tally.resumed else ""
-        done = tally.images - tally.failed
+    if output.path and counts.failed < counts.images:
+        resumed = f" ({counts.resumed} from an earlier run)" if counts.resumed else ""
+        done = counts.images - counts.failed
         click.echo(f"Labelled {done} image{'s' * (done > 1)}{resumed}: {output.path}", err=True)
-    if tally.failed:
-        if tally.images > 1:
-            click.echo(f"Error: {tally.failed} of {tally.images} files failed.", err=True)
+    if counts.failed:
+        if counts.images > 1:
+            click.echo(f"Error: {counts.failed} of {counts.images} files failed.", err=True)
         raise SystemExit(1)

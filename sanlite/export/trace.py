@@ -21,7 +21,7 @@ def trace(
     """Trace `module` on `examples`, its named inputs in order.
 
     The first axis of every input and output is dynamic; `axes` names further ones by tensor.
-    BatchNorm stays apart from the weights before it, which so keep the fp16 values that a bundle stores.
+    BatchNorm is not folded into the weights, so they keep the bundle's fp16 values and are stored as fp16.
     """
     dynamic = {name: {0: "batch", **(axes or {}).get(name, {})} for name in (*examples, *outputs)}
     file = io.BytesIO()

@@ -34,7 +34,7 @@ class Annotation:
     face_size: float | None = None
 
 
-def checked(
+def make_annotation(
     where: str,
     image: Path,
     points: ArrayLike | None = None,

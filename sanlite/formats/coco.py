@@ -11,7 +11,7 @@ from typing import TextIO
 import numpy as np
 
 from sanlite.errors import InputError
-from sanlite.formats.annotation import Annotation, checked
+from sanlite.formats.annotation import Annotation, make_annotation
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record, compact_json
 from sanlite.formats.text import fields_of, parse_json, read_text
@@ -85,5 +85,7 @@ def read_coco(path: Path, root: Path | None = None) -> list[Annotation]:
                 raise ValueError("a flag is not 0, 1 or 2")
             x, y, width, height = map(float, annotation.get(keys[1]) or (0, 0, 0, 0))
             box = (x, y, x + width, y + height) if width or height else None
-            faces.append(checked(where, locator.find(name, where), triples[:, :2], triples[:, 2] > 0, box))
+            faces.append(
+                make_annotation(where, locator.find(name, where), triples[:, :2], triples[:, 2] > 0, box)
+            )
     return faces

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import escape, quoteattr
 
 from sanlite.errors import InputError
-from sanlite.formats.annotation import Annotation, checked, point_numbers
+from sanlite.formats.annotation import Annotation, make_annotation, point_numbers
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record
 from sanlite.formats.text import numbers, read_text
@@ -62,7 +62,7 @@ def read_dlib(path: Path, root: Path | None = None) -> list[Annotation]:
                     raise InputError(f"{where}: the part {part.get('name')!r} comes twice")
                 points[index], visible[index] = _attributes(part, ("x", "y"), where), True
             corners = left, top, left + width - 1, top + height - 1
-            faces.append(checked(where, locator.find(name, where), points, visible, corners))
+            faces.append(make_annotation(where, locator.find(name, where), points, visible, corners))
     return faces
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
-from sanlite.formats.annotation import Annotation, checked
+from sanlite.formats.annotation import Annotation, make_annotation
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record, compact_json
 from sanlite.formats.text import fields_of, parse_json, read_lines
@@ -36,6 +36,6 @@ def read_jsonl(path: Path, root: Path | None = None) -> list[Annotation]:
                 visible = [point is not None for point in points]
                 xy = [(x, y) for x, y in ((0, 0) if point is None else point for point in points)]
                 faces.append(
-                    checked(where, locator.find(record["image"], where), xy, visible, face.get("box"))
+                    make_annotation(where, locator.find(record["image"], where), xy, visible, face.get("box"))
                 )
     return faces

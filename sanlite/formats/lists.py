@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from sanlite.errors import InputError
-from sanlite.formats.annotation import MAX_POINTS, Annotation, checked
+from sanlite.formats.annotation import MAX_POINTS, Annotation, make_annotation
 from sanlite.formats.paths import Locator
 from sanlite.formats.pts import read_pts
 from sanlite.formats.text import NUMBER, numbers, read_lines
@@ -26,13 +26,13 @@ def read_list(path: Path, root: Path | None = None) -> list[Annotation]:
         return []
     first = lines[0][1]
     if len(first.split()) > 50:
-        return _wflw(lines, locator)
+        return _read_wflw(lines, locator)
     if _SAN.fullmatch(first):
-        return _san(lines, locator)
-    return [_box(where, line, locator) for where, line in lines]
+        return _read_san(lines, locator)
+    return [_read_box(where, line, locator) for where, line in lines]
 
 
-def _wflw(lines: list[tuple[str, str]], locator: Locator) -> list[Annotation]:
+def _read_wflw(lines: list[tuple[str, str]], locator: Locator) -> list[Annotation]:
     fields = lines[0][1].split()
     full = len(fields) > _WFLW_FULL and all(map(NUMBER.fullmatch, fields[_WFLW_SHORT:_WFLW_FULL]))
     count = _WFLW_FULL if full else _WFLW_SHORT
@@ -43,11 +43,11 @@ def _wflw(lines: list[tuple[str, str]], locator: Locator) -> list[Annotation]:
             raise InputError(f"{where}: expected {count} numbers and an image, got {len(fields)} fields")
         values = numbers(fields[:count], where)
         box = values[_WFLW_SHORT : _WFLW_SHORT + 4] if full else None
-        faces.append(checked(where, locator.find(fields[-1], where), values[:_WFLW_SHORT], box=box))
+        faces.append(make_annotation(where, locator.find(fields[-1], where), values[:_WFLW_SHORT], box=box))
     return faces
 
 
-def _box(where: str, line: str, locator: Locator) -> Annotation:
+def _read_box(where: str, line: str, locator: Locator) -> Annotation:
     name, *corners = line.rsplit(None, 4)
     if len(corners) != 4:
         raise InputError(
@@ -55,10 +55,10 @@ def _box(where: str, line: str, locator: Locator) -> Annotation:
             f"or a line of a WFLW list, got {line[:60]!r}"
         )
     box = numbers(corners, where)
-    return checked(where, locator.find(name, where), box=box)
+    return make_annotation(where, locator.find(name, where), box=box)
 
 
-def _san(lines: list[tuple[str, str]], locator: Locator) -> list[Annotation]:
+def _read_san(lines: list[tuple[str, str]], locator: Locator) -> list[Annotation]:
     rows = []
     for where, line in lines:
         match = _SAN.fullmatch(line)
@@ -76,7 +76,9 @@ def _san(lines: list[tuple[str, str]], locator: Locator) -> list[Annotation]:
         values = numbers(fields, where)
         points = [labelled.get(index) or (0.0, 0.0) for index in range(count)]
         visible = [labelled.get(index) is not None for index in range(count)]
-        faces.append(checked(where, image, points, visible, values[:4], values[4] if values[4:] else None))
+        faces.append(
+            make_annotation(where, image, points, visible, values[:4], values[4] if values[4:] else None)
+        )
     return faces
 
 

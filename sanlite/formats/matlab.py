@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from sanlite.errors import InputError, require
-from sanlite.formats.annotation import Annotation, checked
+from sanlite.formats.annotation import Annotation, make_annotation
 from sanlite.formats.paths import Locator
 from sanlite.formats.text import fields_of
 
@@ -77,7 +77,7 @@ def _aflw(path: Path, variables: dict[str, Any], part: str, locator: Locator) ->
         where, box = f"{path}, face {index + 1}", boxes[index]
         size = float(np.sqrt(abs(np.prod(box[2:] - box[:2]))))
         image = locator.find(names[index].item(), where)
-        faces.append(checked(where, image, points[index], visible[index], box, size))
+        faces.append(make_annotation(where, image, points[index], visible[index], box, size))
     return faces
 
 
@@ -92,5 +92,7 @@ def _cofw(path: Path, images: list[np.ndarray], shapes: np.ndarray, boxes: np.nd
         image = folder / f"{number:04}.png"
         Image.fromarray(pixels).save(image, compress_level=1)
         box = x - 1, y - 1, x + width - 1, y + height - 1
-        faces.append(checked(f"{path}, face {number}", image, shape[:58].reshape(2, 29).T - 1, box=box))
+        faces.append(
+            make_annotation(f"{path}, face {number}", image, shape[:58].reshape(2, 29).T - 1, box=box)
+        )
     return faces

@@ -36,8 +36,8 @@ def walk(folder: Path, unlisted: list[Path] | None = None) -> Iterator[tuple[Pat
 class Locator:
     """Finds the files that an annotation file names.
 
-    A relative name counts from the file's folder, else from where the public data sets keep their images
-    in relation to their lists, else from the working directory.
+    A relative name is tried in the file's folder, then in the folders where the public data sets keep
+    their images, then in the working directory.
     """
 
     def __init__(self, listing: Path, root: Path | None = None) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sanlite.errors import InputError
 from sanlite.files import atomic
-from sanlite.formats.annotation import Annotation, checked
+from sanlite.formats.annotation import Annotation, make_annotation
 from sanlite.formats.paths import walk
 from sanlite.formats.text import numbers, read_lines
 from sanlite.image import IMAGE_SUFFIXES
@@ -72,7 +72,7 @@ def pts_name(stem: str, face: int) -> str:
 
 
 def read_pts_file(path: Path, root: Path | None = None) -> list[Annotation]:
-    return _pair(path.parent, [path.name], root or path.parent)
+    return _with_images(path.parent, [path.name], root or path.parent)
 
 
 def read_pts_folder(folder: Path, root: Path | None = None) -> list[Annotation]:
@@ -80,11 +80,11 @@ def read_pts_folder(folder: Path, root: Path | None = None) -> list[Annotation]:
     faces = []
     for parent, names in walk(folder):
         if labels := [name for name in names if name.lower().endswith(".pts")]:
-            faces += _pair(parent, labels, root / parent.relative_to(folder) if root else parent)
+            faces += _with_images(parent, labels, root / parent.relative_to(folder) if root else parent)
     return faces
 
 
-def _pair(folder: Path, names: list[str], image_folder: Path) -> list[Annotation]:
+def _with_images(folder: Path, names: list[str], image_folder: Path) -> list[Annotation]:
     images = images_by_stem(image_folder)
     faces = []
     for name in names:
@@ -96,5 +96,7 @@ def _pair(folder: Path, names: list[str], image_folder: Path) -> list[Annotation
             raise InputError(f"{path}: found no image named {stem!r} in {image_folder}")
         if len(found) > 1:
             raise InputError(f"{path}: it could label {' or '.join(found)}; name it like {found[0]}.pts")
-        faces.append(((f"{stem}.pts", face), checked(str(path), image_folder / found[0], read_pts(path))))
+        faces.append(
+            ((f"{stem}.pts", face), make_annotation(str(path), image_folder / found[0], read_pts(path)))
+        )
     return [annotation for _, annotation in sorted(faces, key=lambda pair: pair[0])]

@@ -29,7 +29,7 @@ def compact_json(value: Any) -> str:
 
 
 class Record(NamedTuple):
-    """`encoded` is the JSON of `face_records`. Workers make it, so that the one writer does not have to."""
+    """`encoded` is the JSON of `face_records`. Workers encode it, so the single writer stays fast."""
 
     image: str
     width: int

@@ -6,11 +6,12 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
 from sanlite.errors import InputError
-from sanlite.formats.annotation import Annotation, checked, point_numbers
+from sanlite.formats.annotation import Annotation, make_annotation, point_numbers
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record
 from sanlite.formats.text import numbers, read_text
@@ -27,9 +28,8 @@ def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None
     """An image with no face gets a row with no numbers."""
     indices = range(origin.points)
     header = ["image", "source", "confidence", *_BOX]
-    header += [f"{axis}{index}" for index in indices for axis in "xy"] + [
-        f"score{index}" for index in indices
-    ]
+    header += [f"{axis}{index}" for index in indices for axis in "xy"]
+    header += [f"score{index}" for index in indices]
     writer = csv.writer(stream)
     writer.writerow(header)
     for record in records:
@@ -38,12 +38,7 @@ def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None
         start = ["./" * risky + record.image, origin.credit]
         faces = record.faces
         for face in faces:
-            values = [
-                face["confidence"],
-                *face["box"],
-                *(v for xy in face["points"] for v in xy),
-                *face["scores"],
-            ]
+            values = [face["confidence"], *face["box"], *chain(*face["points"]), *face["scores"]]
             # Two decimals: with three, spreadsheets in many languages read 123.456 as a whole number.
             writer.writerow(start + [f"{value:.2f}" for value in values])
         if not faces:
@@ -52,7 +47,7 @@ def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None
 
 def read_csv(path: Path, root: Path | None = None) -> list[Annotation]:
     """A point with empty cells is unlabelled. A row with no numbers is an image with no face."""
-    header, rows = _split(path)
+    header, rows = _header_and_rows(path)
     image, points, box = _columns(header, str(path))
     size = [header.index("facesize")] if "facesize" in header else []
     _use_decimal_points(rows, points + box + size)
@@ -68,7 +63,9 @@ def read_csv(path: Path, root: Path | None = None) -> list[Annotation]:
         sizes = numbers([cells[column] for column in size if cells[column]], where)
         found = locator.find(cells[image], where)
         faces.append(
-            checked(where, found, xy, visible, numbers(corners, where) if any(corners) else None, *sizes)
+            make_annotation(
+                where, found, xy, visible, numbers(corners, where) if any(corners) else None, *sizes
+            )
         )
     return faces
 
@@ -77,7 +74,7 @@ def _key(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
 
 
-def _split(path: Path) -> tuple[list[str], Rows]:
+def _header_and_rows(path: Path) -> tuple[list[str], Rows]:
     """The header's keys and the rows below it. The header is the first row with an image and a position."""
     text = read_text(path)
     for delimiter in ",;\t|":
@@ -87,7 +84,7 @@ def _split(path: Path) -> tuple[list[str], Rows]:
                 header = [_key(cell) for cell in cells]
                 if _IMAGE & set(header) and any(key == "boxx0" or _POINT.fullmatch(key) for key in header):
                     rows = [(f"{path}, line {reader.line_num}", [c.strip() for c in row]) for row in reader]
-                    return header, _complete(header, rows)
+                    return header, _data_rows(header, rows)
                 if reader.line_num > 50:
                     break
         except csv.Error as error:
@@ -95,8 +92,8 @@ def _split(path: Path) -> tuple[list[str], Rows]:
     raise InputError(f"{path}: found no header row with the columns image, x0, y0, x1, y1 and so on")
 
 
-def _complete(header: list[str], rows: Rows) -> Rows:
-    """The rows that hold data. One of another length would put its numbers under the wrong columns."""
+def _data_rows(header: list[str], rows: Rows) -> Rows:
+    """The rows that hold data. A row of the wrong length is an error, as its columns may be shifted."""
     width = max(column for column, key in enumerate(header) if key) + 1
     kept = []
     for where, cells in rows:

@@ -1,4 +1,4 @@
-"""Bicubic upsampling and argmax as ONNX nodes, without the large map.
+"""Bicubic upsampling and argmax as ONNX nodes, without computing the whole upsampled ("large") map.
 
 Between four neighbouring cells the upsampled surface is one bicubic patch, and no value of a patch exceeds
 its largest Bezier control point. So only patches whose bound beats a value already seen are upsampled.
@@ -12,12 +12,12 @@ from onnx import helper
 from sanlite.graphs import bicubic
 from sanlite.graphs.edit import Graph, describe, shape_of
 
-# Patches searched a heatmap where shapes must not depend on the data.
+# How many patches of each heatmap are searched in a graph whose shapes must not depend on the data.
 STATIC_PATCHES = 32
 # A bound within this share of the best value differs from it by rounding alone, as on a flat heatmap.
 _ROUNDING = 2e-6
-# Added to pixels outside the large map.
-NEVER = -1e30
+# Added to pixels outside the upsampled map, so that they never win.
+_MASKED = -1e30
 
 
 def add_decode(graph: Graph, meta: dict[str, Any], static: bool = False) -> None:
@@ -36,7 +36,7 @@ def add_decode(graph: Graph, meta: dict[str, Any], static: bool = False) -> None
     else:
         likeliest = graph.add("ArgMax", [bounds], {"axis": 1})
         seen = graph.add("ReduceMax", [patches.upsample(likeliest)], {"axes": [2], "keepdims": 0})
-        count = _rivals(graph, bounds, seen)
+        count = _count_contenders(graph, bounds, seen)
     chosen = graph.name("chosen")
     graph.nodes.append(helper.make_node("TopK", [bounds, count], [graph.name("bounds"), chosen], axis=1))
 
@@ -108,8 +108,8 @@ def _bounds(graph: Graph, maps: str, height: int, width: int, factor: int) -> st
     return graph.reshape(graph.add("ReduceMax", [rows], {"axes": [1]}), [-1, (height + 1) * (width + 1)])
 
 
-def _rivals(graph: Graph, bounds: str, seen: str) -> str:
-    """The most patches, over the heatmaps, that could beat the value `seen`; at least one."""
+def _count_contenders(graph: Graph, bounds: str, seen: str) -> str:
+    """How many patches could beat the value `seen`, in the heatmap that has the most; at least one."""
     slack = graph.add("Mul", [graph.add("Abs", [seen]), graph.floats(_ROUNDING)])
     above = graph.cast(graph.add("Greater", [bounds, graph.add("Add", [seen, slack])]), np.float32)
     most = graph.add(
@@ -137,7 +137,7 @@ class _Patches:
         # Along an axis a patch is the first, an inner one or the last, which makes nine kinds of mask.
         pixels = _first_pixels(2, factor)[:, None] + np.arange(factor)
         inside = (pixels >= 0) & (pixels < 2 * factor)
-        self.masks = graph.floats(np.where(np.kron(inside, inside), 0, NEVER))
+        self.masks = graph.floats(np.where(np.kron(inside, inside), 0, _MASKED))
         row_kinds, column_kinds = (np.array([0, *[1] * (n - 1), 2]) for n in (height, width))
         self.kinds = graph.constant((row_kinds[:, None] * 3 + column_kinds).ravel(), np.int32)
 

@@ -130,7 +130,7 @@ class Graph:
 
     def tensors(self) -> dict[str, onnx.ValueInfoProto]:
         """The inferred type and shape of every input and computed tensor that the outputs need."""
-        light = self.pruned()
+        light = self.pruned()  # the graph without its weights
         # Inference copies the model several times, and needs no more of the weights than their shapes.
         weights = {name: value for name, value in light.constants.items() if value.size > _LONGEST_SHAPE}
         light.inputs += [describe(name, value.dtype, value.shape) for name, value in weights.items()]

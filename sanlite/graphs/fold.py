@@ -31,7 +31,7 @@ def _fold_constants(source: Graph) -> Graph:
 
 
 def _fix_shapes(source: Graph) -> Graph:
-    """A traced Reshape works its shape out anew in every run, even where only one axis can vary."""
+    """Give a Reshape a constant shape if only one axis varies. Traced, it computes one in every run."""
     graph, tensors = source.blank(), source.tensors()
     for node in source.nodes:
         computed = node.op_type == "Reshape" and node.input[1] not in source.constants
@@ -85,13 +85,12 @@ def linear_layer(graph: Graph, node: onnx.NodeProto) -> tuple[np.ndarray, np.nda
     weight = graph.constants[node.input[1]]
     if node.op_type != "Conv" and not attributes_of(node).get("transB"):
         weight = weight.T
-    return weight, graph.constants[node.input[2]] if len(node.input) > 2 else np.zeros(
-        len(weight), np.float32
-    )
+    bias = graph.constants[node.input[2]] if len(node.input) > 2 else np.zeros(len(weight), np.float32)
+    return weight, bias
 
 
 def is_patchwise(node: onnx.NodeProto) -> bool:
-    """Whether the node is a convolution whose windows tile its input."""
+    """Whether the node is a convolution whose windows neither overlap nor leave gaps."""
     if node.op_type != "Conv":
         return False
     conv = attributes_of(node)

@@ -1,4 +1,4 @@
-"""The fp16 graph. The types stand in the file, as strongly typed TensorRT networks need."""
+"""The fp16 graph. Every tensor's type is in the file, as TensorRT's strongly typed networks need."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""The int8 graph's decode, which gives up exactness only where int8 has already lost it.
+"""The int8 graph's decode: faster than the exact one, and its rare misses are within int8's own rounding.
 
 The whole surface is sampled twice a cell along each axis. Then the pixels within half a cell of the best
 sample are upsampled. Another pixel can be higher only on a ridge or second peak of nearly the same height.
@@ -51,7 +51,7 @@ def add_quick_decode(graph: Graph, meta: dict[str, Any]) -> None:
     away = graph.add("Gather", [graph.floats(grid(offsets, offsets)), pixel])
     away = graph.add("Mul", [away, graph.add("Gather", [graph.floats(grid(down, across)), sample])])
     xy = graph.add("Add", [graph.add("Gather", [graph.floats(centres), sample]), away])
-    # Beyond the large map the surface is all but level with its edge.
+    # Outside the upsampled map the values nearly equal those at its edge, so clipping loses nothing.
     xy = graph.add("Clip", [xy, graph.floats(0), graph.floats(width * factor - 1)])
     add_outputs(graph, meta, xy, graph.add("GatherElements", [values, pixel], {"axis": 1}))
 

@@ -1,4 +1,4 @@
-"""TensorRT's int8 graph: signed values round zero, since it refuses any other zero point."""
+"""TensorRT's int8 graph: signed values with a zero point of 0, since it refuses any other."""
 
 import numpy as np
 import onnx
@@ -41,7 +41,7 @@ def to_symmetric_int8(source: Graph, ranges: Ranges) -> Graph:
 
 
 def _has_int8_kernel(graph: Graph, node: onnx.NodeProto) -> bool:
-    """TensorRT can lack one for a convolution over an image's few channels that has to give floats."""
+    """TensorRT may have no int8 kernel for a convolution of 4 or fewer channels with no ReLU after it."""
     if node.op_type != "Conv" or not takes_int8(graph, node):
         return False
     return (

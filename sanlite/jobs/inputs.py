@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sanlite.errors import InputError
 from sanlite.formats.paths import walk
 
-# What lies beside photos as a matter of course. Any other file is tried, so no photo is skipped in silence.
+# Files that often lie beside photos. Any other file is tried as an image, so no photo is skipped silently.
 _COMPANIONS = (
     *(".pts", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".xsl", ".xmp", ".mat"),
     *(".journal", ".journal-wal", "thumbs.db", "desktop.ini"),
@@ -18,8 +18,8 @@ _COMPANIONS = (
 
 
 class Task(NamedTuple):
-    path: str  # as the user reaches it
-    name: str  # below the folder that all inputs share: its place in an output folder
+    path: str  # as the user gave it, or joined to the folder that they gave
+    name: str  # relative to the inputs' common folder; outputs are named after it
 
 
 def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterator[Task]:
@@ -42,5 +42,5 @@ def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterato
             for name in names:
                 if name not in written and not name.lower().endswith(_COMPANIONS):
                     yield Task(*(os.path.join(base, name).removeprefix("./") for base in (folder, place)))
-        # Such as a drive's lost+found. Reading one fails too, so it is named and the job goes on.
+        # A folder that cannot be listed, such as lost+found, becomes a task that fails and is reported.
         yield from (Task(str(folder), os.path.relpath(folder, shared)) for folder in unlisted)

@@ -22,7 +22,7 @@ from sanlite.image import IMAGE_SUFFIXES
 from sanlite.jobs.inputs import Task, find_images
 from sanlite.jobs.journal import Journal, open_journal
 from sanlite.jobs.labeller import Outcome, Request
-from sanlite.jobs.local import run_here
+from sanlite.jobs.local import run_locally
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
 from sanlite.pipeline.checks import check_landmarks, check_model
@@ -32,7 +32,7 @@ _WHERE_IT_RUNS = ("model", "backend", "device", "threads")  # free to change; th
 
 
 @dataclass
-class Tally:
+class Counts:
     images: int
     resumed: int
     failed: int = 0
@@ -40,7 +40,7 @@ class Tally:
 
 def run_job(
     inputs: Sequence[Path], request: Request, output: Output, workers: int | None = None, ray: bool = False
-) -> Tally:
+) -> Counts:
     """Label every image of `inputs`. Files that cannot be read are named on standard error, and counted."""
     # With Ray no Detector is opened here, as this machine may lack the cluster's GPUs.
     bundle = check_model(open_bundle(request.settings.get("model", _DEFAULTS["model"])))
@@ -54,26 +54,26 @@ def run_job(
         fresh = journal.settings != settings
         _check(journal, inputs, request, output, settings)
         planned, done = journal.counts()
-        tally = Tally(planned, 0 if fresh else done)
+        counts = Counts(planned, 0 if fresh else done)
         if planned > 1 and workers != 1:  # whole images share the cores better than one network's layers do
             request = replace(request, settings={"threads": 1, **request.settings})
         if ray:
             outcomes = run_on_ray(request, journal.pending(), workers)
         else:
             detector = stack.enter_context(Detector(**request.settings))
-            left = planned - tally.resumed
-            outcomes = run_here(detector, request, journal.pending(), left, workers or usable_cores())
+            left = planned - counts.resumed
+            outcomes = run_locally(detector, request, journal.pending(), left, workers or usable_cores())
         stack.enter_context(closing(outcomes))
         if fresh:
             journal.begin(settings)
-        results = _successes(outcomes, output, tally)
+        results = _successes(outcomes, output, counts)
         if output.path:
             for task, record in results:
                 journal.add(task, record)
             results = journal.results()
-        if tally.failed < tally.images:  # else an empty file would stand in the way of the next try
+        if counts.failed < counts.images:  # else an empty file would stand in the way of the next try
             output.write(results, Origin(bundle.meta["name"], count))
-    return tally
+    return counts
 
 
 def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
@@ -121,13 +121,13 @@ def _targets(journal: Journal, request: Request, output: Output) -> Iterator[Pat
                 yield output.pts_path(task)
 
 
-def _successes(outcomes: Iterator[Outcome], output: Output, tally: Tally) -> Iterator[tuple[Task, Record]]:
+def _successes(outcomes: Iterator[Outcome], output: Output, counts: Counts) -> Iterator[tuple[Task, Record]]:
     hidden = not sys.stderr.isatty() or (output.path is None and sys.stdout.isatty())
-    with tqdm(total=tally.images, initial=tally.resumed, unit="image", leave=False, disable=hidden) as bar:
+    with tqdm(total=counts.images, initial=counts.resumed, unit="image", leave=False, disable=hidden) as bar:
         for task, result in outcomes:
             bar.update()
-            if isinstance(result, Record) and not output.objection(task):
+            if isinstance(result, Record) and not output.name_error(task):
                 yield task, result
             else:
-                tally.failed += 1
-                bar.write(output.objection(task) or str(result), file=sys.stderr)
+                counts.failed += 1
+                bar.write(output.name_error(task) or str(result), file=sys.stderr)

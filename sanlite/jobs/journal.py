@@ -19,7 +19,7 @@ from sanlite.formats.record import Record
 from sanlite.jobs.inputs import Task
 
 # An exclusive lock keeps a second job out, and lets the write-ahead log work on network drives.
-# Paths are blobs, as they need not be valid text. A stamp changes when its file does.
+# Paths are blobs, as they need not be valid text. A stamp is a file's size and modification time.
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
@@ -114,7 +114,7 @@ def _stamp(path: str) -> str:
 
 @contextmanager
 def open_journal(path: Path | None) -> Iterator[Journal]:
-    """The journal at `path`, or a temporary one. It outlives only a failed block, and only with results."""
+    """The journal at `path`, or a temporary one. The file is kept only if a job fails with results."""
     if path:
         make_parent(path)
     keep = True

@@ -1,4 +1,4 @@
-"""Labelling on this machine's cores. Outcomes come in order, and only a few images are ever in hand."""
+"""Labelling on this machine's cores. Outcomes come in order, and only a few images are in memory at once."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from sanlite.errors import BackendError
 from sanlite.jobs.inputs import Task
 from sanlite.jobs.labeller import Outcome, Request, label
 
-# Decoding and the networks release the interpreter's lock, but the steps between them do not. That starves
-# more than a few threads, so a long job on many cores is worth the start-up and memory of processes.
+# Decoding and the networks release the GIL, but the steps between them do not, so more than a few threads
+# only wait. A long job on many cores therefore uses processes, despite their start-up time and memory.
 MAX_THREADS = 4
 IMAGES_TO_PAY_FOR_PROCESSES = 500
 _CHUNK = 8  # images sent to a process at a time
@@ -28,7 +28,7 @@ _CHUNK = 8  # images sent to a process at a time
 _request: Request  # in a worker process
 
 
-def run_here(
+def run_locally(
     detector: Detector, request: Request, tasks: Iterable[Task], count: int, workers: int
 ) -> Generator[Outcome, None, None]:
     """One worker decodes while another runs the networks. A GPU is always shared among threads."""
@@ -85,10 +85,10 @@ def _start_worker(request: Request) -> None:
     _request = request
     cv2.setNumThreads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
-def _leave_with_parent() -> None:
+def _exit_with_parent() -> None:
     """A pool's workers would wait for ever on a parent that was killed."""
     if parent := multiprocessing.parent_process():
         parent.join()

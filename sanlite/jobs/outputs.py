@@ -62,7 +62,7 @@ class Output:
             return None
         return self.path / "sanlite.journal" if self.format == "pts" else Path(f"{self.path}.journal")
 
-    def objection(self, task: Task) -> str | None:
+    def name_error(self, task: Task) -> str | None:
         """Why this image cannot go into the output, if it cannot."""
         if self.format in ("csv", "dlib") and _NOT_TEXT.search(task.path):
             return f"{task.path!r}: {self.format} files cannot hold this name; rename it, or use JSON Lines"
@@ -88,13 +88,13 @@ class Output:
             return
         check_free(self.path, self.overwrite)
         base = self.path.parent.resolve()
-        records = (record._replace(image=_seen_from(base, task.path)) for task, record in results)
+        records = (record._replace(image=_relative_to(base, task.path)) for task, record in results)
         # Excel needs the byte order mark to read a CSV as UTF-8.
         encoding = "utf-8-sig" if self.format == "csv" else "utf-8"
         with atomic(self.path) as temporary, temporary.open("w", encoding=encoding, newline="") as stream:
             writer(stream, records, origin)
             stream.flush()
-            os.fsync(stream.fileno())  # the journal, the only other copy, is about to go
+            os.fsync(stream.fileno())  # the journal holds the only other copy, and is deleted next
 
     def _write_pts(self, task: Task, record: Record) -> None:
         faces = record.faces
@@ -107,13 +107,13 @@ class Output:
                 continue  # written before the job was stopped
             check_free(path, self.overwrite)
             if content is None:
-                path.unlink()  # a face of the labels that these replace
+                path.unlink()  # left by earlier labels, which had more faces
                 continue
             with atomic(path) as temporary:
                 temporary.write_bytes(content)
 
 
-def _seen_from(folder: Path, image: str) -> str:
+def _relative_to(folder: Path, image: str) -> str:
     """Readers look for a relative name from the annotation file's folder."""
     if os.path.isabs(image) or folder == Path.cwd():
         return image

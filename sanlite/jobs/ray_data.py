@@ -24,7 +24,7 @@ from sanlite.jobs.labeller import Outcome, Request
 from sanlite.jobs.local import batches, in_threads
 
 BLOCK = 32  # images in a Ray task
-SLAB = 200_000  # images in a dataset, which bounds the driver's memory
+DATASET_SIZE = 200_000  # images in a dataset, which bounds the driver's memory
 DECODERS_PER_GPU = 8
 
 
@@ -41,13 +41,13 @@ def run_on_ray(
         settings["model"] = os.path.abspath(settings["model"])
     request = replace(request, settings=settings, drawings=request.drawings and request.drawings.absolute())
     with connected() as ray:
-        actors, cpus, gpus = share_out(ray.cluster_resources(), on_gpu, workers)
+        actors, cpus, gpus = plan_actors(ray.cluster_resources(), on_gpu, workers)
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = context.print_on_execution_start = False
-        for slab in batches(tasks, SLAB):
+        for part in batches(tasks, DATASET_SIZE):
             # A row is a pickled block of tasks, since Arrow's text cannot hold every file name.
-            blocks = list(batches(slab, BLOCK))
+            blocks = list(batches(part, BLOCK))
             rows = [{"tasks": pickle.dumps([_absolute(task) for task in block])} for block in blocks]
             dataset = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
                 _Actor,
@@ -69,7 +69,7 @@ def run_on_ray(
                 raise BackendError(f"Ray stopped the job: {str(error).strip().splitlines()[-1]}") from error
 
 
-def share_out(resources: dict[str, float], on_gpu: bool, workers: int | None) -> tuple[int, int, float]:
+def plan_actors(resources: dict[str, float], on_gpu: bool, workers: int | None) -> tuple[int, int, float]:
     """How many actors to start, and the CPUs and GPUs that each holds."""
     cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     if not on_gpu:
@@ -121,7 +121,7 @@ def connected() -> Iterator[Any]:
 
 @contextmanager
 def _private_environment() -> Iterator[None]:
-    """For a Ray that listens on the loopback address alone and calls nobody. It reads these on import."""
+    """Variables, read on import, that keep Ray on the loopback address and stop it calling out."""
     before = dict(os.environ)
     with tempfile.TemporaryDirectory() as home:
         # Even with statistics off, Ray asks the clouds' metadata addresses where it is running, unless its

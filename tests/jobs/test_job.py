@@ -16,11 +16,11 @@ from sanlite import BackendError, InputError, SanliteError
 from sanlite.formats import read_annotations
 from sanlite.jobs import local
 from sanlite.jobs.inputs import Task, find_images
-from sanlite.jobs.job import Tally, run_job
+from sanlite.jobs.job import Counts, run_job
 from sanlite.jobs.journal import open_journal
 from sanlite.jobs.labeller import Request
 from sanlite.jobs.outputs import Output
-from sanlite.jobs.ray_data import share_out
+from sanlite.jobs.ray_data import plan_actors
 
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = {"model": "san-tiny", "device": "cpu"}
@@ -95,7 +95,7 @@ def test_inputs_keep_their_order_and_get_names_that_cannot_clash():
 
 
 def test_results_are_the_detectors_in_order_and_once_each(tiny):
-    assert job(inputs=[PHOTOS, PHOTOS / "0.jpg"]) == Tally(6, 0, 0)
+    assert job(inputs=[PHOTOS, PHOTOS / "0.jpg"]) == Counts(6, 0, 0)
     records = [json.loads(line) for line in OUT.read_text().splitlines()]
     assert [record["image"] for record in records] == [f"photos/{index}.jpg" for index in range(6)]
     for record in records:
@@ -119,7 +119,7 @@ def test_a_folder_that_cannot_be_listed_is_named_and_the_rest_are_done(monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", guarded(os.scandir))
         patch.setattr("sanlite.image.open", guarded(open), raising=False)
-        assert job() == Tally(7, 0, 1)
+        assert job() == Counts(7, 0, 1)
     assert "photos/lost+found: Permission denied" in capfd.readouterr().err
 
 
@@ -148,7 +148,7 @@ def test_a_resumed_job_does_only_what_is_left_new_or_changed(stop_after_three):
     os.remove("photos/0.jpg")
     shutil.copy("photos/5.jpg", "photos/1.jpg")
     shutil.copy("photos/5.jpg", "photos/00.jpg")
-    assert job() == Tally(6, 1, 0)
+    assert job() == Counts(6, 1, 0)
     assert sorted(read) == ["00.jpg", "1.jpg", "3.jpg", "4.jpg", "5.jpg"]
     job("whole.jsonl")
     assert OUT.read_bytes() == Path("whole.jsonl").read_bytes()
@@ -281,8 +281,8 @@ def test_a_real_local_ray_resumes_a_local_job_to_the_same_file(stop_after_three)
 
 def test_a_cluster_is_shared_out_whole():
     cluster = {"CPU": 12.0, "GPU": 2.0}
-    assert share_out(cluster, False, None) == (12, 1, 0)
-    assert share_out(cluster, True, None) == (2, 6, 1)
-    assert share_out(cluster, True, 3) == (3, 4, 0.5)
+    assert plan_actors(cluster, False, None) == (12, 1, 0)
+    assert plan_actors(cluster, True, None) == (2, 6, 1)
+    assert plan_actors(cluster, True, 3) == (3, 4, 0.5)
     with pytest.raises(BackendError, match="no GPU"):
-        share_out({"CPU": 2.0}, True, None)
+        plan_actors({"CPU": 2.0}, True, None)

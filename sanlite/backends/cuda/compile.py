@@ -45,7 +45,7 @@ def cached(name: str, target: str, cache_dir: Path | None, build: Callable[[str]
         return build(source)
     key = hashlib.sha256(source.encode()).hexdigest()[:16]
     path = Path(cache_dir) / f"{name}-{target}-{key}.kernel"
-    # The driver trusts an image's own length, so a damaged one must not reach it.
+    # The driver reads as many bytes as a compiled file's header claims, so a cut-off one could crash it.
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:

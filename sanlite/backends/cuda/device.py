@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,7 +25,7 @@ NO_DRIVER = "check that `nvidia-smi` works (in a container, pass --gpus all), or
 
 @dataclass(frozen=True)
 class DeviceArray:
-    """Names device memory without owning it. Strides count elements; None means dense."""
+    """Describes device memory that it does not own. Strides count elements; None means dense."""
 
     ptr: int
     shape: tuple[int, ...]
@@ -55,19 +56,6 @@ class CudaGraph(Protocol):
     def close(self) -> None: ...
 
 
-class Current:
-    """Holds a device's context current in this thread, then puts back what was there."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-
-    def __enter__(self) -> None:
-        self._device.push()
-
-    def __exit__(self, *exception: object) -> None:
-        self._device.pop()
-
-
 class Device(ABC):
     """Calls need `with device.current():`, one thread at a time. A failed one raises BackendError.
 
@@ -86,8 +74,14 @@ class Device(ABC):
         self._owned: dict[int, Callable[[], object]] = {}  # pointer -> what frees it
         self._closed = False
 
-    def current(self) -> Current:
-        return Current(self)
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this device's context current in this thread, then restore the previous one."""
+        self.push()
+        try:
+            yield
+        finally:
+            self.pop()
 
     def allocate(self, nbytes: int) -> int:
         ptr, release = self._allocate(max(nbytes, 1))
@@ -148,7 +142,7 @@ class Device(ABC):
 
     @abstractmethod
     def keep_context(self) -> None:
-        """Let the primary context live as long as the process, whoever closes."""
+        """Keep the primary context until the process ends, even after `close`."""
 
     @abstractmethod
     def upload(self, ptr: int, array: np.ndarray) -> None:
@@ -166,7 +160,7 @@ class Device(ABC):
     def launch(self, kernel: Any, blocks: int, threads: int, arguments: Sequence[np.generic]) -> None: ...
 
     @abstractmethod
-    def adopt(self, ptr: int, stream: int) -> None:
+    def wait_for_stream(self, ptr: int, stream: int) -> None:
         """Make later work wait for another library's `stream`, which writes the memory at `ptr`."""
 
     @abstractmethod
@@ -184,7 +178,7 @@ class Device(ABC):
 
     @abstractmethod
     def _release(self) -> None:
-        """Give up this object's share of the primary context."""
+        """Release this object's reference to the primary context."""
 
 
 def check_index(index: int, count: int) -> None:

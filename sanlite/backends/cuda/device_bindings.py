@@ -32,7 +32,7 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
 
 
 @functools.cache
-def _retain_for_good(index: int) -> None:
+def _retain_until_exit(index: int) -> None:
     call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, index))
 
 
@@ -62,18 +62,10 @@ class BindingsDevice(Device):
         check_index(index, call(driver.cuDeviceGetCount))
         self._handle = call(driver.cuDeviceGet, index)
         self.name = call(driver.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
-        attribute = driver.CUdevice_attribute
+        attribute = functools.partial(call, driver.cuDeviceGetAttribute)
         self.capability = (
-            call(
-                driver.cuDeviceGetAttribute,
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                self._handle,
-            ),
-            call(
-                driver.cuDeviceGetAttribute,
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                self._handle,
-            ),
+            attribute(driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self._handle),
+            attribute(driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._handle),
         )
         self._modules: list[Any] = []
         self._context = call(driver.cuDevicePrimaryCtxRetain, self._handle)
@@ -93,7 +85,7 @@ class BindingsDevice(Device):
         call(driver.cuCtxPopCurrent)
 
     def keep_context(self) -> None:
-        _retain_for_good(self.index)
+        _retain_until_exit(self.index)
 
     def upload(self, ptr: int, array: np.ndarray) -> None:
         call(driver.cuMemcpyHtoDAsync, ptr, array.ctypes.data, array.nbytes, self._stream)
@@ -115,7 +107,7 @@ class BindingsDevice(Device):
             driver.cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, self._stream, table.ctypes.data, 0
         )
 
-    def adopt(self, ptr: int, stream: int) -> None:
+    def wait_for_stream(self, ptr: int, stream: int) -> None:
         # A kernel that read a foreign pointer would ruin the context for every library in the process.
         attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, index = driver.cuPointerGetAttribute(attribute, ptr)
@@ -133,11 +125,8 @@ class BindingsDevice(Device):
 
     def capture(self, work: Callable[[], None]) -> CudaGraph:
         # Relaxed, so that memory freed meanwhile by another thread or the garbage collector does no harm.
-        call(
-            driver.cuStreamBeginCapture,
-            self._stream,
-            driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
-        )
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        call(driver.cuStreamBeginCapture, self._stream, relaxed)
         try:
             work()
         except BaseException:

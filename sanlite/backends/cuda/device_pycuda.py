@@ -94,7 +94,7 @@ class PycudaDevice(Device):
         with self._checked():
             kernel(*arguments, block=(threads, 1, 1), grid=(blocks, 1), stream=self._stream)
 
-    def adopt(self, ptr: int, stream: int) -> None:
+    def wait_for_stream(self, ptr: int, stream: int) -> None:
         with self._checked():
             self._driver.Context.synchronize()  # pycuda cannot wrap a stream that it did not make
 

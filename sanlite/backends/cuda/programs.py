@@ -20,13 +20,13 @@ Outputs = Mapping[str, DeviceArray]
 
 
 class Program(ABC):
-    """Reads whatever the staging table holds when it runs, and once while it is made."""
+    """Crops what the staging table lists, and runs the network on it. The constructor runs it once."""
 
     def __init__(self, network: Network, kernels: Kernels, table: int, shape: tuple[int, ...]) -> None:
         self._device = device = network.device
         self._kernels, self._table = kernels, table
         with ExitStack() as self._undo:
-            self._reserve()
+            self._allocate_results()
             self._pixels = self._empty(shape, np.uint8)
             self._step = network.bind(self._pixels)
             self._undo.callback(self._step.close)
@@ -43,16 +43,16 @@ class Program(ABC):
         self._undo.close()
 
     @abstractmethod
-    def _reserve(self) -> None:
-        """Allocate what `_finish` writes to."""
+    def _allocate_results(self) -> None:
+        """Allocate what `_enqueue_results` writes to."""
 
     @abstractmethod
-    def _finish(self, outputs: Outputs) -> None:
+    def _enqueue_results(self, outputs: Outputs) -> None:
         """Enqueue what brings the network's outputs to the host."""
 
     def _enqueue(self) -> None:
         self._kernels.crop(self._table, self._pixels)
-        self._finish(self._step.enqueue())
+        self._enqueue_results(self._step.enqueue())
 
     def _run(self) -> None:
         if self._graph is None:
@@ -72,7 +72,7 @@ class Program(ABC):
         return memory
 
 
-def _expect(outputs: Outputs, name: str, like: np.ndarray) -> int:
+def _output_address(outputs: Outputs, name: str, like: np.ndarray) -> int:
     """The address of an output, once it is known to fit the memory that it goes to."""
     output = outputs.get(name)
     if output is None or output.shape != like.shape or output.dtype != like.dtype:
@@ -90,11 +90,11 @@ class FinderProgram(Program):
         self._run()
         return self._maps[0].copy()
 
-    def _reserve(self) -> None:
+    def _allocate_results(self) -> None:
         self._maps = self._pinned(1, 5, self._view[0] // 8, self._view[1] // 8).array
 
-    def _finish(self, outputs: Outputs) -> None:
-        self._device.download(self._maps, _expect(outputs, "maps", self._maps))
+    def _enqueue_results(self, outputs: Outputs) -> None:
+        self._device.download(self._maps, _output_address(outputs, "maps", self._maps))
 
 
 class LandmarkProgram(Program):
@@ -109,24 +109,24 @@ class LandmarkProgram(Program):
         """The results for the staged crops, whose affines these are."""
         self._run()
         points, scores, logits = [memory.array[: len(affines)].copy() for memory in self._results]
-        return Located(points if self._placed else geometry.apply(affines, points), scores, logits)
+        return Located(points if self._in_frame_pixels else geometry.apply(affines, points), scores, logits)
 
-    def _reserve(self) -> None:
+    def _allocate_results(self) -> None:
         self._peaks = self._empty(self._maps, PEAK)
         self._results = [self._pinned(*self._maps, 2), self._pinned(*self._maps), self._pinned(self._maps[0])]
 
-    def _finish(self, outputs: Outputs) -> None:
-        self._placed = "heatmaps" in outputs
-        if not self._placed:  # an engine that decodes by itself gives points in the crop
+    def _enqueue_results(self, outputs: Outputs) -> None:
+        self._in_frame_pixels = "heatmaps" in outputs
+        if not self._in_frame_pixels:  # an engine that decodes by itself gives points in the crop
             for name, memory in zip(Located._fields, self._results, strict=True):
-                self._device.download(memory.array, _expect(outputs, name, memory.array))
+                self._device.download(memory.array, _output_address(outputs, name, memory.array))
             return
         heatmaps = outputs["heatmaps"]
         if heatmaps.shape[:-2] != self._maps:
             raise BackendError(
                 f"the network gives heatmaps {heatmaps.shape}, but the model needs {self._maps} maps"
             )
-        logits = _expect(outputs, "face_logit", self._results[2].array)
+        logits = _output_address(outputs, "face_logit", self._results[2].array)
         self._kernels.decode(heatmaps, self._rule["factor"], self._peaks.ptr)
         results = [memory.ptr for memory in self._results]
         self._kernels.place(

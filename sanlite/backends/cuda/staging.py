@@ -17,17 +17,17 @@ from sanlite.image import DeviceFrame, Frame
 #: crop.cu's `Source`: pointer, three strides, the readable region, the unpadded size; then the affine.
 HEAD = struct.Struct("<Q3q4i2i")
 SOURCE_BYTES = HEAD.size + 6 * 4
-#: The upload buffers start at the first size. A batch is split rather than let them pass the second.
+#: The upload buffers' first and largest size. A batch that would need more is split.
 FIRST_BYTES, MOST_BYTES = 8 << 20, 64 << 20
 #: Handling one more region costs about as much as copying this many pixels.
-PIECE_PIXELS = 10_000
+REGION_COST = 10_000
 
 Region = tuple[int, int, int, int]  # left, top, right, bottom; ends excluded
-NOWHERE = (0, 0, 0, 0)
+NO_REGION = (0, 0, 0, 0)
 
 
-class Piece(NamedTuple):
-    """A region of a frame, and how many crops in a row read from it."""
+class FrameRegion(NamedTuple):
+    """A region of a frame, and how many consecutive crops read from it."""
 
     frame: Frame
     region: Region
@@ -38,8 +38,8 @@ def area(region: Region) -> int:
     return (region[2] - region[0]) * (region[3] - region[1])
 
 
-def extent(affine: Any, width: int, height: int) -> tuple[Any, Any, Any, Any]:
-    """The box round all that a crop can touch, from its affine's six numbers, or from six arrays of them."""
+def crop_bounds(affine: Any, width: int, height: int) -> tuple[Any, Any, Any, Any]:
+    """The box of frame pixels that a crop reads. `affine` is six numbers, or six arrays for many crops."""
     a, b, x, c, d, y = affine
     x = x + (a * (width - 1) + b * (height - 1)) / 2
     y = y + (c * (width - 1) + d * (height - 1)) / 2
@@ -49,32 +49,34 @@ def extent(affine: Any, width: int, height: int) -> tuple[Any, Any, Any, Any]:
     return x - reach_x, y - reach_y, x + reach_x, y + reach_y
 
 
-def within(shape: Sequence[int], x0: float, y0: float, x1: float, y1: float) -> Region:
+def clip_to_frame(shape: Sequence[int], x0: float, y0: float, x1: float, y1: float) -> Region:
     if not math.isfinite(x0 + y0 + x1 + y1):
-        return NOWHERE
+        return NO_REGION
     left, right = max(int(x0), 0), min(int(x1) + 1, shape[1])
     top, bottom = max(int(y0), 0), min(int(y1) + 1, shape[0])
-    return (left, top, right, bottom) if left < right and top < bottom else NOWHERE
+    return (left, top, right, bottom) if left < right and top < bottom else NO_REGION
 
 
-def plan(frames: Sequence[Frame], affines: np.ndarray, width: int, height: int) -> list[Piece]:
-    """Crops of one host frame share one region, unless their own add up to much less. `affines` is (N, 6)."""
-    pieces, end = [], 0
+def plan_regions(frames: Sequence[Frame], affines: np.ndarray, width: int, height: int) -> list[FrameRegion]:
+    """What to read for (N, 6) affines: one region for a frame's crops, or one each if that is smaller."""
+    regions, end = [], 0
     for _, run in groupby(frames, id):
         start, end = end, end + len(list(run))
         frame, count = frames[start], end - start
         if isinstance(frame, DeviceFrame):
-            pieces.append(Piece(frame, (0, 0, frame.shape[1], frame.shape[0]), count))
+            regions.append(FrameRegion(frame, (0, 0, frame.shape[1], frame.shape[0]), count))
             continue
         if count > 1 and np.isfinite(affines[start:end]).all():
-            x0, y0, x1, y1 = extent(affines[start:end].T.astype(np.float64), width, height)
-            union = within(frame.shape, x0.min(), y0.min(), x1.max(), y1.max())
-            if area(union) <= (x1 - x0) @ (y1 - y0) + count * PIECE_PIXELS:
-                pieces.append(Piece(frame, union, count))
+            x0, y0, x1, y1 = crop_bounds(affines[start:end].T.astype(np.float64), width, height)
+            union = clip_to_frame(frame.shape, x0.min(), y0.min(), x1.max(), y1.max())
+            if area(union) <= (x1 - x0) @ (y1 - y0) + count * REGION_COST:
+                regions.append(FrameRegion(frame, union, count))
                 continue
         for affine in affines[start:end].tolist():
-            pieces.append(Piece(frame, within(frame.shape, *extent(affine, width, height)), 1))
-    return pieces
+            regions.append(
+                FrameRegion(frame, clip_to_frame(frame.shape, *crop_bounds(affine, width, height)), 1)
+            )
+    return regions
 
 
 def producer_stream(frame: DeviceFrame) -> int:
@@ -86,7 +88,7 @@ def producer_stream(frame: DeviceFrame) -> int:
 
 
 class Staging:
-    """The table lies in mapped host memory at a fixed address, so one graph serves every frame."""
+    """A table of each crop's source. Its address never changes, so one CUDA graph serves every frame."""
 
     def __init__(self, device: Device, slots: int) -> None:
         self._device = device
@@ -106,8 +108,8 @@ class Staging:
         rows = affines.reshape(-1, 6)
         count = len(rows)
         while True:
-            pieces = plan(frames[:count], rows, width, height)
-            nbytes = 3 * sum([area(region) for frame, region, _ in pieces if isinstance(frame, np.ndarray)])
+            regions = plan_regions(frames[:count], rows, width, height)
+            nbytes = 3 * sum([area(region) for frame, region, _ in regions if isinstance(frame, np.ndarray)])
             if nbytes <= MOST_BYTES or count == 1:
                 break
             count //= 2
@@ -119,9 +121,9 @@ class Staging:
         self._affines[:count] = rows[:count]
 
         slot = offset = 0
-        for frame, region, crops in pieces:
+        for frame, region, crops in regions:
             if isinstance(frame, DeviceFrame):
-                self._device.adopt(frame.ptr, producer_stream(frame))
+                self._device.wait_for_stream(frame.ptr, producer_stream(frame))
                 row, column, channel = frame.strides
                 rgb = frame.channels == "rgb"
                 layout = (frame.ptr + 2 * channel * rgb, row, column, -channel if rgb else channel)

@@ -58,7 +58,7 @@ def read_engine(path: Path, key: Mapping[str, Any]) -> bytes:
 
 
 def write_engine(path: Path, plan: bytes, record: Mapping[str, Any]) -> None:
-    """Two atomic writes. Whoever reads between them finds a checksum that differs, never a wrong engine."""
+    """Write the plan, then its record. A reader in between sees a wrong checksum, and refuses the plan."""
     with atomic(path) as temporary:
         temporary.write_bytes(plan)
     text = json.dumps({**record, "sha256": hashlib.sha256(plan).hexdigest()}, indent=1)

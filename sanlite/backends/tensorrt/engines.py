@@ -26,7 +26,7 @@ class Engines:
         self._library, self._device = library, device
         self._built, self._cache_folder = built, cache_folder
         self._gpu = describe_gpu(device)
-        # TensorRT crashes if it frees an object after its context, and a traceback can hold one that long.
+        # TensorRT crashes on freeing an object whose context is gone, and a traceback may keep one alive.
         device.keep_context()
 
     def load(self, spec: EngineSpec) -> EngineNetwork:
@@ -34,12 +34,12 @@ class Engines:
         built = self._built / f"{spec.role}.engine"
         try:
             return self._read(built, spec)
-        except StaleEngineError as unfit:
+        except StaleEngineError as built_error:
             try:
                 return self._read(self._cached(spec), spec)
             except StaleEngineError:
                 if built.exists():  # the user pointed at this one, so its fault is the one to report
-                    raise unfit from None
+                    raise built_error from None
                 raise
 
     def load_or_build(self, spec: EngineSpec) -> EngineNetwork:
@@ -65,7 +65,7 @@ class Engines:
             return network
 
     def build(self, spec: EngineSpec) -> tuple[bytes, EngineNetwork]:
-        """A new plan, loaded: TensorRT-RTX builds for any GPU, and only on loading refuses one it lacks."""
+        """Build a plan and load it, since TensorRT-RTX refuses an unsupported GPU only on loading."""
         plan = spec.build(self._library, self._gpu)
         try:
             return plan, self._open(plan, spec)

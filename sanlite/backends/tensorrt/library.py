@@ -18,7 +18,7 @@ _OLDEST = (10, 3)
 
 
 class Library:
-    """A TensorRT module with its logger. TensorRT reports a failure as None or False, and the cause apart."""
+    """A TensorRT module with its logger. TensorRT returns None or False on failure, and logs the cause."""
 
     def __init__(self, api: Any) -> None:
         self.api = api
@@ -39,7 +39,7 @@ class Library:
         self.logger = Logger()
 
     def forget_errors(self) -> None:
-        """Start a job afresh, so that an earlier failure is not given as the cause of a later one."""
+        """Clear the logged errors, so that an earlier failure is not given as the cause of a later one."""
         self._errors.clear()
 
     def failure(self, what: str) -> BackendError:
@@ -48,7 +48,7 @@ class Library:
         return BackendError(f"{self.name} cannot {what}: {cause}")
 
     def check(self, result: T, what: str) -> T:
-        """`result`, unless it is TensorRT's way of saying that it could not do `what`."""
+        """Return `result`. If it is None or False, raise an error that says TensorRT cannot do `what`."""
         if result is None or result is False:
             raise self.failure(what)
         return result

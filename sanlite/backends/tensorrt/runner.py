@@ -128,7 +128,7 @@ class EngineNetwork(Network):
 
 
 class Uncaptured:
-    """Stands where a graph would, and enqueues the work anew each time."""
+    """Acts as a CUDA graph for work that cannot be captured, by enqueuing it again at each launch."""
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = work

@@ -149,8 +149,8 @@ class StandInDevice(layer.Device):
         with _one_launch_at_a_time:
             library.run_kernel(ctypes.c_void_p(library.find_kernel(kernel.encode())), blocks, 1, table)
 
-    def adopt(self, ptr, stream):
-        self.log.append(("adopt", stream))
+    def wait_for_stream(self, ptr, stream):
+        self.log.append(("wait_for_stream", stream))
 
     def synchronize(self):
         self._need_context()

@@ -149,7 +149,9 @@ def test_only_the_faces_are_uploaded_and_device_frames_not_at_all(opened):
     streamed = DeviceFrame(resident.ptr, resident.shape, resident.strides, "bgr", 42, None)
     opened.device.uploaded = 0
     np.testing.assert_allclose(backend.locate([resident, streamed], affines[:2]).points, spots[:2], atol=0.5)
-    assert opened.device.uploaded == 0 and {("adopt", 1), ("adopt", 42)} <= set(opened.device.log)
+    assert opened.device.uploaded == 0 and {("wait_for_stream", 1), ("wait_for_stream", 42)} <= set(
+        opened.device.log
+    )
 
 
 def test_padding_slots_forget_earlier_frames(opened):

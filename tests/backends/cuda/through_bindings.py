@@ -48,7 +48,7 @@ with open_device(0) as device, device.current():
     with pytest.raises(BackendError, match="cuMemAlloc failed with CUDA_ERROR_OUT_OF_MEMORY: free some"):
         device.allocate(1 << 40)
     with pytest.raises(InputError, match="live CUDA memory"):
-        device.adopt(image.ctypes.data, 1)
+        device.wait_for_stream(image.ctypes.data, 1)
 
 with open_device(1) as device, device.current(), pytest.raises(InputError, match=r"on cuda:0.*on cuda:1"):
     Staging(device, 1).load([device_frame(device, image)], np.eye(2, 3)[None], 8, 8)
