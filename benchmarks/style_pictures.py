@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import ROOT
+from benchmarks.unseen_filters import restyle
 from sanlite import Detector
 from sanlite.analysis.draw import draw
 from sanlite.assets import PORTRAIT
@@ -20,7 +21,6 @@ from sanlite.image import read_image
 from sanlite.nets.layers import normalise
 from sanlite.nets.load import load_generators
 from sanlite.train.filters import STYLES
-from sanlite.train.styles.datasets import restyle
 
 TILE, GAP, HEADING = 176, 4, 26
 

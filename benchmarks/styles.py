@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.accuracy import read_test_sets
 from benchmarks.common import parser, save, table
+from benchmarks.unseen_filters import UNSEEN, restyle
 from sanlite import Detector
 from sanlite.bundle import open_bundle
 from sanlite.evaluation.evaluate import evaluate
@@ -22,10 +23,9 @@ from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.image import read_image
 from sanlite.nets.layers import normalise
 from sanlite.nets.load import build_net, load_generators, load_net
-from sanlite.train.filters import STYLES, UNSEEN
+from sanlite.train.filters import STYLES
 from sanlite.train.recipe import load_recipe
 from sanlite.train.styles.cyclegan import spread
-from sanlite.train.styles.datasets import restyle
 
 PATCH = 24  # crop pixels round a landmark, in which its displacement is measured
 

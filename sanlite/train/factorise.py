@@ -1,4 +1,4 @@
-"""Derive the 3D mean face for head pose from 2D training labels, and rewrite sanlite/analysis/mean_face.py.
+"""Derive the 3D mean face for head pose from 2D training labels, and rewrite sanlite/analysis/mean_face.csv.
 
     python -m sanlite.train.factorise DATA
 
@@ -22,15 +22,6 @@ PROFILES = "profiles"
 # The jaw line is a silhouette, which slides over the face as it turns. Only the chin is a fixed spot.
 FIXED = (8, *range(17, 68))
 _ROUNDS = 40
-
-_HEADER = '''"""The rigid face that head pose fits. Written by `python -m sanlite.train.factorise`.
-
-Each entry is a point of the 68: x right, y down and z away from the camera, in outer eye distances from the
-middle of the eyes, then its weight in the fit.
-"""
-
-MEAN_FACE: dict[int, tuple[float, float, float, float]] = {
-'''
 
 
 def factorise(photos: np.ndarray, profiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,10 +67,9 @@ def main() -> None:
         np.array([face.points for folder in folders for face in read_annotations(data / folder)])
         for folders in (PHOTOS, (PROFILES,))
     )
-    entries = np.column_stack(factorise(photos, profiles)).round(4) + 0.0  # the sum turns -0.0 into 0.0
-    lines = [f"    {index}: {tuple(entry)},\n" for index, entry in zip(FIXED, entries.tolist(), strict=True)]
-    with atomic(mean_face.__file__) as temporary:
-        temporary.write_text(_HEADER + "".join(lines) + "}\n", encoding="utf-8")
+    rows = np.column_stack([FIXED, *factorise(photos, profiles)]).round(4) + 0.0  # turns -0.0 into 0.0
+    with atomic(mean_face.TABLE) as temporary:
+        np.savetxt(temporary, rows, "%g", ",", header="point,x,y,z,weight")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Photo filters: the three styles of 300W-Style, and four more that training never sees.
+"""Photo filters: the three styles of 300W-Style.
 
 Each takes and returns float (N, 3, H, W) BGR in 0..1 and moves no pixel. Constants are Python scalars,
 so a filter copies nothing from the host and can be captured in a CUDA graph.
@@ -23,18 +23,13 @@ _AMBER = (
     (13, 26, 116, 196, 244, 253, 254),
 )
 _PENCIL = (21, 31, 103, 187, 222, 245, 247)
-_PRUSSIAN_BLUE = (
-    (50, 57, 115, 175, 220, 248, 250),
-    (15, 19, 55, 115, 185, 243, 248),
-    (0, 2, 15, 55, 135, 232, 240),
-)
 
 
-def _luma(images: Tensor) -> Tensor:
+def luma_of(images: Tensor) -> Tensor:
     return 0.114 * images[:, 0:1] + 0.587 * images[:, 1:2] + 0.299 * images[:, 2:3]
 
 
-def _tone(luma: Tensor, curves: Sequence[Sequence[int]]) -> Tensor:
+def tone_curve(luma: Tensor, curves: Sequence[Sequence[int]]) -> Tensor:
     """A channel for each piecewise-linear curve: a sum of ramps, since a look-up table would be a tensor."""
     ramps = [(luma - knot / 255).clamp_min(0) for knot in _KNOTS[:-1]]
     channels = []
@@ -49,58 +44,29 @@ def _tone(luma: Tensor, curves: Sequence[Sequence[int]]) -> Tensor:
 
 def light(images: Tensor) -> Tensor:
     """Amber lamplight: the photo's own colour is replaced."""
-    return _tone(_luma(images), _AMBER)
+    return tone_curve(luma_of(images), _AMBER)
 
 
 def gray(images: Tensor) -> Tensor:
-    return _luma(images).clamp(0, 1).repeat(1, 3, 1, 1)
+    return luma_of(images).clamp(0, 1).repeat(1, 3, 1, 1)
 
 
 def sketch(images: Tensor) -> Tensor:
     """Pale pencil: sharpened edges, lifted tones, and faint diagonal hatching where it is dark."""
-    luma = _luma(images)
+    luma = luma_of(images)
     blurred = F.avg_pool2d(luma, 5, stride=1, padding=2, count_include_pad=False)
-    paper = _tone((luma + 1.2 * (luma - blurred)).clamp(0, 1), [_PENCIL])
+    paper = tone_curve((luma + 1.2 * (luma - blurred)).clamp(0, 1), [_PENCIL])
     rows, columns = (torch.arange(n, device=images.device) for n in images.shape[2:])
     strokes = torch.sin((rows[:, None] + columns) % 5 * (2 * math.pi / 5)).to(images.dtype)
     return (paper + 0.08 * strokes * (1 - paper)).clamp(0, 1).repeat(1, 3, 1, 1)
 
 
-def cyanotype(images: Tensor) -> Tensor:
-    return _tone(_luma(images), _PRUSSIAN_BLUE)
-
-
-def poster(images: Tensor) -> Tensor:
-    """Eight levels a channel."""
-    return (images * 7).round() / 7
-
-
-def cross_process(images: Tensor) -> Tensor:
-    """Slide film in the wrong bath: steep red and green, flat blue."""
-    steep = images[:, 1:] * images[:, 1:] * (3 - 2 * images[:, 1:])
-    return torch.cat([0.2 + 0.55 * images[:, :1], steep], dim=1).clamp(0, 1)
-
-
-def faded(images: Tensor) -> Tensor:
-    """An old print: milky blacks, little colour, a magenta cast."""
-    washed = 0.25 + 0.3 * (images + _luma(images))
-    return torch.cat([washed[:, :1], 0.88 * washed[:, 1:2], 1.08 * washed[:, 2:]], dim=1).clamp(0, 1)
-
-
 FILTERS: dict[str, Filter] = {"light": light, "gray": gray, "sketch": sketch}
-
-# For measuring robustness only. Training on one of these would make its figure meaningless.
-UNSEEN: dict[str, Filter] = {
-    "cyanotype": cyanotype,
-    "poster": poster,
-    "cross-process": cross_process,
-    "faded": faded,
-}
 
 # The four styles of the paper, in the order of the style classifier's classes.
 STYLES = ("original", *FILTERS)
 
 
 def in_style(images: Tensor, style: str) -> Tensor:
-    """The images under any filter of this module, by name; "original" leaves them alone."""
-    return images if style == "original" else (FILTERS | UNSEEN)[style](images)
+    """The images under a filter, by name; "original" leaves them alone."""
+    return images if style == "original" else FILTERS[style](images)

@@ -11,7 +11,7 @@ from sanlite.formats import read_annotations
 from sanlite.formats.pts import write_pts
 from sanlite.image import read_image
 from sanlite.train.filters import FILTERS, in_style
-from sanlite.train.styles.datasets import restyle
+from sanlite.train.styles.datasets import apply_filter
 
 
 @pytest.fixture
@@ -36,7 +36,9 @@ def test_each_style_is_a_data_set_with_the_same_labels(source, tmp_path):
     for style in FILTERS:
         (face,) = read_annotations(tmp_path / "out" / style)
         np.testing.assert_array_equal(face.points, original.points)
-        np.testing.assert_array_equal(read_image(face.image), restyle(read_image(original.image), style))
+        np.testing.assert_array_equal(
+            read_image(face.image), apply_filter(read_image(original.image), FILTERS[style])
+        )
 
 
 def test_a_turned_photo_stays_under_its_labels(source, tmp_path, portrait):
@@ -45,13 +47,13 @@ def test_a_turned_photo_stays_under_its_labels(source, tmp_path, portrait):
     Image.fromarray(np.rot90(portrait[:200, :300, ::-1])).save(source / "turned.jpg", exif=exif, quality=95)
     styles(source, tmp_path / "out", "--style", "gray")
     written = read_image(tmp_path / "out/gray/turned.jpg")
-    assert np.abs(written - restyle(portrait[:200, :300], "gray").astype(int)).mean() < 3
+    assert np.abs(written - apply_filter(portrait[:200, :300], FILTERS["gray"]).astype(int)).mean() < 3
 
 
 def test_strips_leave_no_seam(portrait):
     tall = cv2.resize(portrait, (30, 1203))
     whole = in_style(torch.from_numpy(tall).permute(2, 0, 1)[None] / 255, "sketch")[0].permute(1, 2, 0) * 255
-    assert np.abs(restyle(tall, "sketch") - whole.numpy()).max() < 0.51
+    assert np.abs(apply_filter(tall, FILTERS["sketch"]) - whole.numpy()).max() < 0.51
 
 
 def test_a_bad_file_is_named_and_a_second_run_does_only_what_is_missing(source, tmp_path):

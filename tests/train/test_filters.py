@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sanlite.train.filters import FILTERS, UNSEEN, in_style
+from sanlite.train.filters import FILTERS, in_style
 
 
 def flat(level):
@@ -26,7 +26,7 @@ def test_gray_reads_bgr():
     assert in_style(blue, "gray").flatten().tolist() == pytest.approx([0.114] * 3)
 
 
-@pytest.mark.parametrize("style", [*FILTERS, *UNSEEN])
+@pytest.mark.parametrize("style", FILTERS)
 def test_a_filter_changes_the_look_and_moves_nothing(style):
     image = torch.zeros(1, 3, 40, 50)
     image[..., 10:20, 30:45] = torch.tensor([0.7, 0.8, 0.9]).view(3, 1, 1)

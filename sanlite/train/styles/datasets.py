@@ -14,7 +14,7 @@ from sanlite.errors import InputError
 from sanlite.files import atomic
 from sanlite.formats.paths import walk
 from sanlite.image import IMAGE_SUFFIXES, read_image
-from sanlite.train.filters import FILTERS, in_style
+from sanlite.train.filters import FILTERS, Filter
 from sanlite.train.recipe import Recipe
 from sanlite.train.records import record
 
@@ -23,13 +23,13 @@ from sanlite.train.records import record
 _STRIP, _OVERLAP = 500, 5
 
 
-def restyle(image: np.ndarray, style: str) -> np.ndarray:
-    """A uint8 (H, W, 3) BGR image in one of the styles of `sanlite.train.filters`."""
+def apply_filter(image: np.ndarray, photo_filter: Filter) -> np.ndarray:
+    """A uint8 (H, W, 3) BGR image under one of `sanlite.train.filters`."""
     styled = np.empty(image.shape, np.uint8)
     for top in range(0, len(image), _STRIP):
         above = min(top, _OVERLAP)
         strip = torch.tensor(image[top - above : top + _STRIP + _OVERLAP]).permute(2, 0, 1) / 255
-        strip = in_style(strip[None], style)[0, :, above : above + _STRIP]
+        strip = photo_filter(strip[None])[0, :, above : above + _STRIP]
         styled[top : top + _STRIP] = (strip * 255).round().byte().permute(1, 2, 0).numpy()
     return styled
 
@@ -83,7 +83,7 @@ def _mirror(path: Path, targets: dict[str, Path]) -> None:
             if image is None:
                 shutil.copyfile(path, partial)
                 continue
-            encoded, data = cv2.imencode(suffix, restyle(image, style))
+            encoded, data = cv2.imencode(suffix, apply_filter(image, FILTERS[style]))
             if not encoded:
                 raise InputError(f"{path} cannot be written as {suffix}")
             partial.write_bytes(data.tobytes())

@@ -11,10 +11,11 @@ from sanlite.formats.pictures import write_picture
 from sanlite.geometry import tight_boxes
 from sanlite.image import read_image
 from sanlite.train.examples import landmark_boxes
+from sanlite.train.filters import FILTERS
 from sanlite.train.loop import train
 from sanlite.train.pretrained import load_pretrained
 from sanlite.train.recipe import load_recipe
-from sanlite.train.styles.datasets import restyle
+from sanlite.train.styles.datasets import apply_filter
 from sanlite.train.styles.discovery import k_means
 from sanlite.train.styles.resnet import ResNet
 
@@ -50,7 +51,7 @@ def test_faces_are_grouped_by_their_hidden_style(toy_data, tmp_path):
     faces = shutil.copytree(toy_data / "faces", tmp_path / "faces")
     amber = {faces / f"face{index}.png" for index in (2, 5, 7)}
     for path in amber:
-        write_picture(path, restyle(read_image(path), "light"))
+        write_picture(path, apply_filter(read_image(path), FILTERS["light"]))
     settings = ["sources={mine=['faces']}", "options={size=32,clusters=2}", "batch=16"]
     out = tmp_path / "discovery"
     train(load_recipe("discovery", [*settings, "phase=[{steps=8,rate=1e-4}]"]), tmp_path, out, "cpu")
