@@ -3,8 +3,6 @@
 Left and right are the person's own, so the right eye is on the left of an upright picture.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 

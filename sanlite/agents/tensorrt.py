@@ -1,7 +1,5 @@
 """The agents' networks as TensorRT engines, which the search calls with host arrays."""
 
-from __future__ import annotations
-
 import threading
 from pathlib import Path
 

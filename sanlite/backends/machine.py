@@ -1,7 +1,5 @@
 """What this machine is and has installed, to record beside a measurement."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

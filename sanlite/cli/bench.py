@@ -1,7 +1,5 @@
 """`sanlite bench`: latency and throughput on this machine."""
 
-from __future__ import annotations
-
 import json
 from itertools import product
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`sanlite build`: TensorRT engines for a model and the face finder."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

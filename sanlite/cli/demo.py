@@ -1,7 +1,5 @@
 """`sanlite demo`."""
 
-from __future__ import annotations
-
 import time
 from itertools import count
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`sanlite doctor`: what is installed, which backends work, and the cure for each that does not."""
 
-from __future__ import annotations
-
 import re
 
 import click

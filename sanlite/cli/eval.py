@@ -1,7 +1,5 @@
 """`sanlite eval`."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence

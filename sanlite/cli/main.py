@@ -1,7 +1,5 @@
 """The `sanlite` command: finds a subcommand, and turns its expected failures into one line."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`sanlite predict`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

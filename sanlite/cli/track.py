@@ -1,7 +1,5 @@
 """`sanlite track`: faces with ids from a video, as JSON Lines and an annotated video."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import signal

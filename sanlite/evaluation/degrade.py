@@ -4,8 +4,6 @@ Its strengths are in pixels of a 256-pixel crop of 1.25 times the face. Every fa
 first, so a setting is equally hard on a thumbnail and on a large photo.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Trying each backend on this machine, and holding its points against the CPU's."""
 
-from __future__ import annotations
-
 import multiprocessing
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor

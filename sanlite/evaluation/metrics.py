@@ -3,8 +3,6 @@
 Errors are in percent of the normaliser. Shares and areas are 0 to 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

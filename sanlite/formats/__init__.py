@@ -1,7 +1,5 @@
 """Annotation files: every kind is read into one shape, and predictions are written in five."""
 
-from __future__ import annotations
-
 from collections import Counter
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """One labelled face, whatever file it came from."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """COCO keypoints, in 0-based pixels. COCO-WholeBody's face points are read too."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The XML of dlib's imglab and shape trainer, in whole 0-based pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO

@@ -1,7 +1,5 @@
 """sanlite's own JSON Lines: an image a line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO

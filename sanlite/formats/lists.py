@@ -1,7 +1,5 @@
 """Text lists with a face a line: WFLW's, the original SAN's, and plain boxes."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The .mat files of AFLW and COFW. MATLAB counts pixels from 1."""
 
-from __future__ import annotations
-
 import atexit
 import shutil
 import tempfile

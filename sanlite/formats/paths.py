@@ -1,7 +1,5 @@
 """Which files a folder holds, and where the images that an annotation file names are."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

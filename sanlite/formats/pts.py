@@ -1,7 +1,5 @@
 """300-W's .pts files: one face a file, in 1-based pixels, beside an image of the same stem."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One image's predicted faces: what every writer takes."""
 
-from __future__ import annotations
-
 import json
 from typing import Any, NamedTuple
 

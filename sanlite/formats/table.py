@@ -1,7 +1,5 @@
 """CSV with a face a row, in 0-based pixels. Columns are found by name, in any order."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """Text and numbers, read the same way for every format."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """WIDER FACE's ground truth: for each photo its path, a count, then a line a box."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The images that files and folders stand for."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path

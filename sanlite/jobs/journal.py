@@ -3,8 +3,6 @@
 SQLite commits each result whole, however the process ends, and keeps memory flat for any number of images.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sqlite3

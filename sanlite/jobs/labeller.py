@@ -1,7 +1,5 @@
 """The work on one image, the same in a thread, a process and a Ray actor."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Labelling on this machine's cores. Outcomes come in order, and only a few images are in memory at once."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import signal

@@ -1,7 +1,5 @@
 """Where a job's results go, and the rules that keep them from harming other files."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

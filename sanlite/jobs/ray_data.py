@@ -1,7 +1,5 @@
 """The same job on Ray Data. Every node must see the images, drawings and model at the same paths."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os

@@ -1,7 +1,5 @@
 """This package's .cu files, compiled by NVRTC and kept on disk. Compiling needs no GPU."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """One CUDA device: its primary context, one stream, and the memory allocated through it."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -128,7 +126,7 @@ class Device(ABC):
         finally:
             self._release()
 
-    def __enter__(self) -> Device:
+    def __enter__(self) -> "Device":
         return self
 
     def __exit__(self, *exception: object) -> None:

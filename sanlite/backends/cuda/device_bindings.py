@@ -1,7 +1,5 @@
 """The device layer on cuda-bindings."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from collections.abc import Callable, Sequence

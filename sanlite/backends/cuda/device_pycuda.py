@@ -1,7 +1,5 @@
 """The device layer on pycuda, which has no graphs and compiles with nvcc."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The kernels of crop.cu and decode.cu, as Python calls that enqueue them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 The pipeline makes every call here under its lock, with the device's context current.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 

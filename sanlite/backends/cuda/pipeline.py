@@ -1,7 +1,5 @@
 """Crop, network and decode on one stream, replayed as one CUDA graph for each input shape."""
 
-from __future__ import annotations
-
 import os
 import threading
 import weakref

@@ -1,7 +1,5 @@
 """The work for one input shape: crop, network, and results into pinned memory, captured as one graph."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import ExitStack

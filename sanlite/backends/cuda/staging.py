@@ -1,7 +1,5 @@
 """Telling the crop kernel where each crop's pixels are, and uploading only those of host frames."""
 
-from __future__ import annotations
-
 import math
 import struct
 import sys

@@ -1,7 +1,5 @@
 """The GPU pipeline with TensorRT engines as its networks."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from sanlite.backends.cuda.compile import default_cache_dir

@@ -3,8 +3,6 @@
 Networks are strongly typed, so the precision is the graph's own: TensorRT 11 has no other way to set it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

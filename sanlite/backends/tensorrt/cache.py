@@ -3,8 +3,6 @@
 The record holds the plan's checksum, because TensorRT may crash on a damaged plan instead of refusing it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import sys

@@ -1,7 +1,5 @@
 """Getting a loaded engine: from what `sanlite build` wrote, else from the cache, else by building it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What `sanlite build` writes: the model's bundle, unchanged, with its engine and the finder's beside it."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """The TensorRT that is installed, standard or RTX, and what it says when a call fails."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import logging

@@ -1,7 +1,5 @@
 """A loaded engine as the network step of the GPU pipeline."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path

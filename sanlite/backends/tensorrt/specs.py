@@ -1,7 +1,5 @@
 """Which engine a bundle needs: its graph, the shapes it takes, and what tells it from any other engine."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

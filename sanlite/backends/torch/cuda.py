@@ -1,7 +1,5 @@
 """The GPU pipeline with the PyTorch module as its network step."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """A PyTorch network rewritten to launch few kernels, since at one face a GPU's time goes to launches."""
 
-from __future__ import annotations
-
 import copy
 import operator
 
