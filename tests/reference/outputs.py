@@ -1,7 +1,7 @@
 """What each shipped model gives on pictures made from the included portrait.
 
 Backends are tested against each other, so only stored outputs catch a fault that they all share.
-After a change of weights, or an intended change of results, rewrite them:
+After a change of weights, or an intended change of results, rewrite them with OpenCV 5 installed:
 
     python -m tests.reference.outputs
 """

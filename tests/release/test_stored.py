@@ -6,6 +6,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -19,6 +20,7 @@ from tests.release.record import JOB, OUTPUTS, PHOTO_TIME, STOPPED_RUN
 RELEASE = Path(__file__).parent / "0.1.0"
 BUNDLE = json.loads((RELEASE / "bundle.json").read_text())
 MODELS = json.loads((RELEASE / "surface.json").read_text())["models"]
+FLOAT_PIXELS = 0.15 if cv2.__version__.startswith("4.") else 0.05  # OpenCV 4 samples at 1/32 of a pixel
 
 
 @pytest.fixture
@@ -58,8 +60,8 @@ def test_pickled_faces_keep_their_values():
 @pytest.mark.parametrize(
     ("settings", "pixels"),
     [
-        ({"backend": "onnxruntime", "precision": "fp32"}, 0.05),
-        ({"backend": "torch"}, 0.05),
+        ({"backend": "onnxruntime", "precision": "fp32"}, FLOAT_PIXELS),
+        ({"backend": "torch"}, FLOAT_PIXELS),
         ({"backend": "onnxruntime", "precision": "int8"}, 0.6),
         ({}, 0.6),
     ],
