@@ -25,7 +25,7 @@ from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle, open_bundle, shipped
 from sanlite.evaluation.latency import stages
 from sanlite.geometry import box_affines, tight_boxes
-from sanlite.pipeline.finding import plan
+from sanlite.pipeline.views import plan_views
 
 
 def best_ms(*calls: Callable[[], object], repeats: int = 200) -> list[float]:
@@ -112,7 +112,7 @@ def profile(model: str, frames: list[np.ndarray], rate: float) -> tuple[dict[str
     spent["landmarks"] -= spent["decode"]
     outside = total - spent["finder"] - spent["landmarks"]
 
-    view = plan(*frame.shape[:2], None, False)[0][0].view
+    view = plan_views(*frame.shape[:2], None, False)[0][0]
     padded = np.zeros((1, view.padded_height, view.padded_width, 3), np.uint8)
     finder = multiply_adds(graphs.variant(open_bundle("finder"), "fp32"), padded) / 1e6
     landmarks = multiply_adds(graphs.variant(bundle, "fp32", "heatmaps"), crops) / 1e6

@@ -6,6 +6,7 @@ Each row takes the lowest threshold that keeps to the allowed false faces. No te
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -13,15 +14,14 @@ import numpy as np
 
 from benchmarks.common import parser, save, table
 from sanlite import Detector
-from sanlite.backends.base import Located
+from sanlite.backends.base import Backend, Located
+from sanlite.description import Rejection
 from sanlite.evaluation.evaluate import CLEAR_FACE
 from sanlite.evaluation.metrics import average_precision, match_boxes
 from sanlite.formats.wider import Scene, read_wider
 from sanlite.image import read_image
-from sanlite.pipeline.finding import Candidate, sigmoid
-from sanlite.pipeline.placing import Placer
-from sanlite.pipeline.rejection import Judge
-from sanlite.pipeline.sightings import Choice, Sightings
+from sanlite.pipeline.pipeline import Candidate, Pipeline, sigmoid
+from sanlite.pipeline.pipeline import Scene as Input
 from sanlite.train.data import is_validation
 
 FLOORS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -30,48 +30,55 @@ FALSE_A_SCENE = 1 / 30
 REFERENCE_SIDE = 640  # at which the sizes of faces are counted
 
 
-class Seen(NamedTuple):
-    """A scene's candidates, and both passes of the landmark network over each."""
+class Replay(Backend):
+    """Recorded answers of the landmark network, so that trying a setting costs no network pass."""
+
+    find = warmup = close = None
+
+    def __init__(self) -> None:
+        self.answers: dict[bytes, Located] = {}
+
+    def record(self, backend: Backend, frame: np.ndarray, affines: np.ndarray) -> None:
+        for affine in affines:
+            self.answers[affine.tobytes()] = backend.locate([frame], affine[None])
+
+    def locate(self, frames: Any, affines: np.ndarray, landmarks: Any = None) -> Located:
+        rows = [self.answers[affine.tobytes()] for affine in affines]
+        return Located(*map(np.concatenate, zip(*rows, strict=True)))
+
+
+class Recorded(NamedTuple):
+    """A scene's candidates, and a pipeline that knows both passes over each."""
 
     scene: Scene
     zoom: float
-    placer: Placer
     candidates: list[Candidate]
-    passes: list[Located]
+    pipeline: Pipeline
 
 
-def look(detector: Detector, scene: Scene) -> Seen:
-    frame, placer = read_image(scene.image), detector.placer
-    candidates, passes = detector.candidates(frame, None), []
-    if candidates:
-        used = [candidate.placement for candidate in candidates]
-        first = detector.refine(frame, placer.affines(used))
-        passes = [first, detector.refine(frame, placer.affines(placer.fit(used, first.points)))]
-    return Seen(scene, REFERENCE_SIDE / max(frame.shape), placer, candidates, passes)
+def record(detector: Detector, scene: Scene) -> Recorded:
+    frame, replay = read_image(scene.image), Replay()
+    candidates, pipeline = detector.candidates(frame, None), replace(detector.pipeline, backend=replay)
+    if used := [candidate.placement for candidate in candidates]:
+        affines = pipeline.model.crop.affines(used)
+        replay.record(detector.backend, frame, affines)
+        fitted = pipeline.fit(used, pipeline.locate([], affines).points)
+        replay.record(detector.backend, frame, pipeline.model.crop.affines(fitted))
+    return Recorded(scene, REFERENCE_SIDE / max(frame.shape), candidates, pipeline)
 
 
-def _part(located: Located, rows: Sequence[int]) -> Located:
-    return Located(*(array.take(rows, 0) for array in located))
-
-
-def judged(seen: Seen, floor: float, judge: Judge) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes and confidence that `predict` would give."""
-    rows = [index for index, one in enumerate(seen.candidates) if sigmoid(one.logit) > floor]
-    if not rows:
-        return np.empty((0, 4)), np.empty(0)
-    first, second = (_part(each, rows) for each in seen.passes)
-    sightings = Sightings([seen.candidates[row] for row in rows], first, seen.placer)
-    choice = sightings.judged(Choice(range(len(rows)), given=False), judge)
-    if again := sightings.poor([choice]):
-        sightings.merge(again, _part(second, again))
-    faces = sightings.faces(sightings.judged(choice, judge), None, None)
+def predicted(seen: Recorded, floor: float, weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes and confidence that `predict` would give, with no threshold."""
+    pipeline = replace(seen.pipeline, model=seen.pipeline.model._replace(rejection=Rejection(weight, 0)))
+    (faces,) = pipeline.run(
+        [Input(None, [one for one in seen.candidates if sigmoid(one.logit) > floor], False)]
+    )
     return faces.boxes * seen.zoom, faces.confidence
 
 
-def row_for(scenes: Sequence[Seen], floor: float, weight: float) -> dict[str, Any]:
-    judge = Judge({"rejection": {"weight": weight, "threshold": 0}}, {}, None)
+def row_for(scenes: Sequence[Recorded], floor: float, weight: float) -> dict[str, Any]:
     labels = [
-        (*judged(seen, floor, judge), seen.scene.boxes * seen.zoom, seen.scene.valid) for seen in scenes
+        (*predicted(seen, floor, weight), seen.scene.boxes * seen.zoom, seen.scene.valid) for seen in scenes
     ]
     counted = [match_boxes(*each) for each in labels]
     clear = [match_boxes(*each, min_size=CLEAR_FACE) for each in labels]
@@ -97,7 +104,7 @@ def main() -> None:
     rows = []
     for model in given.models:
         with Detector(model, device="cpu", min_confidence=0) as detector:
-            seen = [look(detector, scene) for scene in scenes]
+            seen = [record(detector, scene) for scene in scenes]
             name = detector.bundle.meta["name"]
         rows += [{"model": name, **row_for(seen, *setting)} for setting in product(FLOORS, WEIGHTS)]
     print(table(rows))

@@ -5,37 +5,27 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from sanlite.description import Description, FinderModel, LandmarkModel, describe
 from sanlite.errors import BundleError
 from sanlite.files import StrPath, atomic
 
 FORMAT_VERSION = 1
 META = "model.json"
 WEIGHTS = "weights.safetensors"
+OWN_FINDER = "built-finder"  # in a built folder: the finder's bundle, unless it is the shipped one
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the models inside the package; a checkout keeps them beside it.
 MODELS = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
 
-_COMMON = {"name": str, "kind": str, "architecture": dict, "files": dict}
-_LANDMARKS = {"landmarks": {"count": int}, "input_size": int, "crop": {"rule": str}}
-_NUMBER = (int, float)
-_FIELDS: dict[str, dict[str, Any]] = {
-    "san": {**_LANDMARKS, "decode": {"factor": int, "score": str}},
-    "agents": _LANDMARKS,
-    "finder": {
-        "candidate_threshold": _NUMBER,
-        "threshold": _NUMBER,
-        "landmark_box": {"shift": _NUMBER, "scale": _NUMBER},
-    },
-}
-
 
 @dataclass(frozen=True)
 class Bundle:
-    """An opened folder. `meta` is its model.json."""
+    """An opened folder. `meta` is its model.json as written, `landmarks` and `finder` as typed records."""
 
     folder: Path
     meta: dict[str, Any]
@@ -43,6 +33,21 @@ class Bundle:
     @property
     def kind(self) -> str:
         return self.meta["kind"]
+
+    @cached_property
+    def description(self) -> Description:
+        return describe(self.meta, self.folder / META, FORMAT_VERSION)
+
+    @property
+    def landmarks(self) -> LandmarkModel:
+        return self.description.landmarks or self._refuse("gives no landmarks")
+
+    @property
+    def finder(self) -> FinderModel:
+        return self.description.finder or self._refuse("is no face finder")
+
+    def _refuse(self, fault: str) -> NoReturn:
+        raise BundleError(f"{self.folder} holds a model of kind {self.kind!r}, which {fault}")
 
     @property
     def digest(self) -> str:
@@ -85,26 +90,23 @@ def open_bundle(model: StrPath) -> Bundle:
         raise BundleError(f"{path}: {error.strerror}, so this folder is not a bundle") from error
     except ValueError as error:
         raise BundleError(f"{path}: damaged, not JSON ({error})") from error
-    _check(path, meta, {"format_version": int})
-    if meta["format_version"] > FORMAT_VERSION:
-        raise BundleError(
-            f"{path}: format version {meta['format_version']} is newer than this sanlite reads "
-            f"({FORMAT_VERSION}); upgrade sanlite"
-        )
-    _check(path, meta, _COMMON)
-    _check(path, meta, _FIELDS.get(meta["kind"], {}))
-    return Bundle(folder, meta)
+    bundle = Bundle(folder, meta)
+    _ = bundle.description  # a damaged one is refused now
+    return bundle
 
 
-def _check(path: Path, record: Any, fields: Mapping[str, Any], prefix: str = "") -> None:
-    for key, wanted in fields.items():
-        value = record.get(key) if isinstance(record, dict) else None
-        if isinstance(wanted, dict):
-            _check(path, value, wanted, f"{prefix}{key}.")
-        elif not isinstance(value, wanted):
-            raise BundleError(f"{path}: damaged, {prefix}{key} is missing or of the wrong type")
-        elif wanted is int and isinstance(value, int) and value < 1:
-            raise BundleError(f"{path}: damaged, {prefix}{key} is {value} and must be at least 1")
+def open_finder(finder: StrPath | None, model: Bundle) -> Bundle:
+    """The finder that was asked for, else the one that `sanlite build` put beside the model, else ours."""
+    if finder is None:
+        finder = model.folder / OWN_FINDER if (model.folder / OWN_FINDER / META).exists() else "finder"
+    bundle = open_bundle(finder)
+    _ = bundle.finder  # refuses another kind
+    return bundle
+
+
+def portable_name(model: StrPath) -> StrPath:
+    """What another machine opens it by: a shipped model's name, or a folder's absolute path."""
+    return model if model in shipped() else Path(model).absolute()
 
 
 def write_meta(folder: Path, meta: Mapping[str, Any]) -> None:

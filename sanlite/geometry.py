@@ -5,18 +5,82 @@ number. A roll is in radians: the angle of the line from the image-left eye to t
 """
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-# The tight box of a face's landmarks along the face's own axes: centre x, centre y, width, height, roll.
-Placement = tuple[float, float, float, float, float]
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1
+T = TypeVar("T")
 
 MAX_TAPS = 4
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+
+
+class RotatedBox(NamedTuple):
+    """The tight box of a face's landmarks, along the face's own axes."""
+
+    x: float  # of the centre
+    y: float
+    width: float
+    height: float
+    roll: float
+
+    def square(self) -> Box:
+        """An upright square of about its size, for measuring overlap."""
+        x, y, width, height, _ = self
+        half = (width + height) / 4
+        return x - half, y - half, x + half, y + half
+
+
+Placement = RotatedBox  # its name in version 0.1.0
+
+
+class CropRule(NamedTuple):
+    """How a model's crop frames a face."""
+
+    size: int  # of the crop, in pixels
+    scale: float  # the crop's extent over the box's
+    square: bool  # whether the box is made square first; else the crop stretches it
+
+    @classmethod
+    def from_meta(cls, rule: Mapping[str, Any], size: int) -> "CropRule":
+        """From the `crop` table of a model.json or a recipe."""
+        square = rule["rule"] == "square"
+        return cls(size, rule["scale"] if square else 1 + 2 * rule["margin"], square)
+
+    def affines(self, boxes: Iterable[Sequence[float]]) -> np.ndarray:
+        """The (N, 2, 3) affines of the crops round rotated boxes."""
+        size, scale, square = self
+        step, half = scale / size, (size - 1) / 2
+        values: list[float] = []
+        for x, y, width, height, roll in boxes:
+            if square:
+                width = height = width if width > height else height
+            cos, sin = math.cos(roll) * step, math.sin(roll) * step
+            a, b, c, d = cos * width, -sin * height, sin * width, cos * height
+            values += a, b, x - (a + b) * half, c, d, y - (c + d) * half
+        return np.array(values, np.float32).reshape(-1, 2, 3)
+
+
+class ShapeModel:
+    """A (K, K) matrix on points taken as complex numbers, x + iy.
+
+    Its rows sum to 1, so it commutes with shifts, turns and scaling, and needs no alignment first.
+    """
+
+    # Real products throughout: BLAS wakes its threads for a complex one of this size.
+    _JOIN = np.array([[1, 0], [0, 1], [0, 1], [-1, 0]], np.float32)  # (ax, ay, bx, by) to (a + ib)(x + iy)
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._parts = np.stack([matrix.real, matrix.imag], 1).reshape(-1, len(matrix)).astype(np.float32)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Corrected float32 (N, K, 2) points. A face's result does not depend on the others."""
+        products = self._parts @ points.astype(np.float32, copy=False)
+        return products.reshape(-1, points.shape[1], 4) @ self._JOIN
 
 
 def taps(step: float) -> int:
@@ -62,20 +126,9 @@ def _mean_of_taps(samples: np.ndarray, n: int, out: np.ndarray | None) -> np.nda
     return cv2.resize(samples, (width, height), out)
 
 
-def crop_affines(placements: Iterable[Placement], rule: Mapping[str, Any], size: int) -> np.ndarray:
-    """The (N, 2, 3) affines of `size`-pixel crops round faces, under a bundle's crop rule."""
-    # Plain floats: for the usual few faces, one numpy call costs more than all of this arithmetic.
-    square = rule["rule"] == "square"
-    step = (rule["scale"] if square else 1 + 2 * rule["margin"]) / size
-    half = (size - 1) / 2
-    values: list[float] = []
-    for x, y, width, height, roll in placements:
-        if square:
-            width = height = width if width > height else height
-        cos, sin = math.cos(roll) * step, math.sin(roll) * step
-        a, b, c, d = cos * width, -sin * height, sin * width, cos * height
-        values += a, b, x - (a + b) * half, c, d, y - (c + d) * half
-    return np.array(values, np.float32).reshape(-1, 2, 3)
+def crop_affines(placements: Iterable[Sequence[float]], rule: Mapping[str, Any], size: int) -> np.ndarray:
+    """`CropRule.affines`, for a rule as a model.json or a recipe writes it."""
+    return CropRule.from_meta(rule, size).affines(placements)
 
 
 def box_affines(boxes: ArrayLike, rule: Mapping[str, Any], size: int, roll: ArrayLike = 0) -> np.ndarray:
@@ -97,6 +150,27 @@ def apply(affines: np.ndarray, points: np.ndarray) -> np.ndarray:
 def tight_boxes(points: np.ndarray) -> np.ndarray:
     """The (..., 4) boxes that just hold (..., K, 2) points."""
     return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
+
+
+def rotated_boxes(points: np.ndarray, rolls: Sequence[float]) -> list[RotatedBox]:
+    """The boxes that just hold float32 (N, K, 2) points, each along the axes that its roll gives."""
+    axes: list[float] = []
+    for roll in rolls:
+        cos, sin = math.cos(roll), math.sin(roll)
+        axes += cos, sin, -sin, cos, -cos, -sin, sin, -cos  # the face's right, down, left and up
+    along = np.array(axes, np.float32).reshape(-1, 4, 2) @ points.swapaxes(1, 2)
+    boxes = []
+    for row, (right, down, left, up) in enumerate(np.maximum.reduce(along, 2).tolist()):
+        cos, sin, u, v = axes[8 * row], axes[8 * row + 1], (right - left) / 2, (down - up) / 2
+        boxes.append(RotatedBox(cos * u - sin * v, sin * u + cos * v, right + left, down + up, rolls[row]))
+    return boxes
+
+
+def non_max_suppression(ranked: list[T], boxes: list[Box], max_overlap: float) -> list[T]:
+    """`ranked`, best first, less each one whose box has an IoU above `max_overlap` with a better one's."""
+    sized = [(x0, y0, x1 - x0, y1 - y0) for x0, y0, x1, y1 in boxes]
+    kept = cv2.dnn.NMSBoxes(sized, range(len(sized), 0, -1), 0, max_overlap)
+    return ranked if len(kept) == len(ranked) else [ranked[index] for index in kept]
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:

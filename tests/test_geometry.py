@@ -61,3 +61,9 @@ def test_boxes_and_their_overlap():
     boxes = geometry.tight_boxes(np.array([[[0, 2], [2, 0]], [[3, 2], [1, 0]], [[5, 5], [5, 5]]]))
     assert boxes.tolist() == [[0, 0, 2, 2], [1, 0, 3, 2], [5, 5, 5, 5]]
     np.testing.assert_allclose(geometry.iou(boxes[::2], boxes), [[1, 1 / 3, 0], [0, 0, 0]])
+
+
+def test_non_max_suppression_keeps_the_better_of_two_that_overlap():
+    boxes = [(9, 0, 19, 10), (1, 1, 11, 11), (0, 0, 10, 10)]
+    assert geometry.non_max_suppression(["a", "b", "c"], boxes, 0.35) == ["a", "b"]
+    assert geometry.non_max_suppression(["a", "b", "c"], boxes, 0.7) == ["a", "b", "c"]

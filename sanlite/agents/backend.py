@@ -34,6 +34,9 @@ class Runtime(NamedTuple):
 
 
 class AgentsBackend(HostBackend):
+    one_pass = True
+    paths: list[np.ndarray] | None = None  # if a list, it gets each crop's (K, T, 2) agent positions
+
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         super().__init__(bundle)
         self.name, self.device, self.precision, self._finder = runtime[:4]
@@ -53,6 +56,9 @@ class AgentsBackend(HostBackend):
     ) -> Sequence[np.ndarray]:
         self._check_process()
         found = self.search.run(Pyramid(crops), landmarks)
+        if self.paths is not None:
+            visits = found.visits.reshape(*found.distance.shape, -1, 2)
+            self.paths.extend(np.concatenate([visits, found.points[:, :, None]], axis=2))
         # Agents have no opinion on whether this is a face: the logit is even odds.
         return found.points, 1 / (1 + found.distance / _HALF_SCORE), np.zeros(len(crops), np.float32)
 

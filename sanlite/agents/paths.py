@@ -1,7 +1,9 @@
 """A picture of the ways that the agents take."""
 
 import colorsys
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -10,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from sanlite import geometry
 from sanlite.agents.backend import AgentsBackend
-from sanlite.agents.observation import Pyramid
 from sanlite.detector import Detector
-from sanlite.errors import InputError, SanliteError
+from sanlite.errors import InputError
 from sanlite.image import load_image
 from sanlite.pipeline.checks import check_landmarks
+from sanlite.pipeline.pipeline import Scene
 
 _SHIFT = 4  # OpenCV's fraction bits, for positions between pixels
 
@@ -29,23 +31,23 @@ def draw_paths(
     backend = detector.backend
     if not isinstance(backend, AgentsBackend):
         raise InputError(f"only agents have paths; expected Detector('agents'), got {detector!r}")
-    if not backend.search.networks:
-        raise SanliteError("this Detector is closed; make a new one")
     wanted = None if landmarks is None else check_landmarks(landmarks, backend.search.layout.count)
     frame = backend.on_host(load_image(image))
+    recorder = copy.copy(backend)  # other threads may be using the Detector
+    recorder.paths = []
+    pipeline = replace(detector.pipeline, backend=recorder)
+    _, _, (faces,) = pipeline.detect(
+        [Scene(frame, detector.candidates(frame, boxes), boxes is not None)], wanted
+    )
     canvas = frame.copy()
-    candidates = detector.candidates(frame, boxes)
-    placements = [candidate.placement for candidate in candidates]
-    kept, _ = detector.judge.choose(candidates, boxes is not None, [0.0] * len(candidates), placements)
-    for placement in (placements[row] for row in kept):
-        (affine,) = affines = detector.placer.affines([placement])
-        found = backend.search.run(Pyramid(backend.crops([frame], affines)), wanted)
-        width = max(1, round(max(placement[2:4]) / 200))
-        for index, (visits, point) in enumerate(zip(found.visits[0], found.points[0], strict=True)):
-            way = np.vstack([visits[np.isfinite(visits[..., 0])], point])
+    for face in faces:
+        placement = face.candidate.placement
+        (affine,) = pipeline.model.crop.affines([placement])
+        width = max(1, round(max(placement.width, placement.height) / 200))
+        for index, path in enumerate(recorder.paths[face.row]):
             # Golden-ratio hues keep neighbours apart.
             colour = [255 * part for part in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.9, 1)]
-            _draw_way(canvas, geometry.apply(affine, way), colour, width)
+            _draw_way(canvas, geometry.apply(affine, path[np.isfinite(path[:, 0])]), colour, width)
     return canvas
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sanlite.backends.peaks import Peak, decode_peaks
 from sanlite.image import Frame
 
 AFTER_FORK = "a GPU Detector cannot be used after a fork: start workers with the 'spawn' method"
@@ -33,15 +34,22 @@ class Located(NamedTuple):
 
 
 class Backend(ABC):
-    """A finder and a landmark network on one runtime. Any thread may call `find` and `locate`."""
+    """A finder and a landmark network on one runtime. Any thread may call it."""
 
     name: str  # "onnxruntime", "tensorrt" or "torch"
     device: str  # "cpu" or "cuda:N"
     precision: str  # "fp32", "fp16" or "int8"
+    #: True where each landmark has a cost of its own. Only those asked for are then computed, and since they
+    #: need not outline the face, they earn no second pass and do not move its box.
+    one_pass = False
 
     @abstractmethod
     def find(self, frame: Frame, view: View) -> np.ndarray:
         """The finder's float32 maps for a view: (5, padded_height / 8, padded_width / 8)."""
+
+    def peaks(self, frame: Frame, views: Sequence[View], floor: float) -> list[list[Peak]]:
+        """For each view of a frame, the peaks of the finder's maps whose logit is above `floor`."""
+        return [decode_peaks(self.find(frame, view), floor) for view in views]
 
     @abstractmethod
     def locate(

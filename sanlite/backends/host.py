@@ -19,7 +19,7 @@ class HostBackend(Backend):
     max_batch = 32  # faces a run: bounds the memory that a crowd takes
 
     def __init__(self, bundle: Bundle) -> None:
-        self.size: int = bundle.meta["input_size"]
+        self.size = bundle.landmarks.crop.size
 
     @abstractmethod
     def run_finder(self, frames: np.ndarray) -> np.ndarray:

@@ -8,9 +8,11 @@ import click
 
 from sanlite.backends.select import BACKENDS, PRECISIONS
 
+FINDER_HELP = "Your own face finder's bundle, in place of the shipped one."
 _COUNT = click.IntRange(min=1)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "model": {"help": "san, san-tiny, agents, a bundle's folder, or what `sanlite build` wrote."},
+    "finder": {"metavar": "DIR", "help": FINDER_HELP},
     "backend": {"type": click.Choice(BACKENDS), "default": "auto"},
     "device": {"default": "auto", "help": "auto, cpu, cuda or cuda:N."},
     "precision": {"type": click.Choice(PRECISIONS), "default": "auto"},

@@ -18,7 +18,7 @@ from sanlite.formats import Annotation
 from sanlite.formats.wider import Scene
 from sanlite.geometry import iou, tight_boxes
 from sanlite.image import read_image
-from sanlite.pipeline.finding import SMALLEST_FACE
+from sanlite.pipeline.constants import CONSTANTS
 from sanlite.schemes import WFLW_TO_68
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ Transform = Callable[[np.ndarray, Annotation], tuple[np.ndarray, Annotation]]
 FOUND_IOU = 0.3  # between a found box, which takes in the forehead, and the true points' tight box
 CLEAR_FACE = 48  # pixels: the faces that default settings should find
 # For a Detector that keeps every candidate, and whose finder sees an image at the size that it comes in.
-AP_SETTINGS: dict[str, Any] = {"min_confidence": 0, "min_face": SMALLEST_FACE}
+AP_SETTINGS: dict[str, Any] = {"min_confidence": 0, "min_face": CONSTANTS.smallest_face}
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,6 @@ from sanlite.detector import Detector
 
 WARM_CALLS = 3
 FEWEST_CALLS = 5
-# A backend's method, the network call inside it, and the names of the work before that call and of the call.
-_STAGES = (("find", "run_finder", "resize", "finder"), ("locate", "run_landmarks", "crop", "landmarks"))
 
 
 def measure(
@@ -56,14 +54,17 @@ def stages(backend: Backend, call: Callable[[], object], seconds: float) -> dict
     the landmarks'. "other" is all that happens above the backend.
     """
     samples = defaultdict(list)
-    with _clocked(backend) as spent:
+    find = "find" if hasattr(backend, "run_finder") else "peaks"
+    # A backend's method, the network call inside it, and the names of the rest and of that call.
+    parts = (find, "run_finder", "resize", "finder"), ("locate", "run_landmarks", "crop", "landmarks")
+    with _clocked(backend, [name for part in parts for name in part[:2] if hasattr(backend, name)]) as spent:
         for total in _timed_calls(call, seconds):
-            for outer, inner, before, network in _STAGES:
+            for outer, inner, before, network in parts:
                 if inner in spent:
                     samples[before].append(spent[outer] - spent[inner])
                 if outer in spent:
                     samples[network].append(spent.get(inner, spent[outer]))
-            samples["other"].append(total - sum(spent.get(outer, 0) for outer, *_ in _STAGES))
+            samples["other"].append(total - sum(spent.get(outer, 0) for outer, *_ in parts))
             spent.clear()
     return {name: float(np.median(times)) for name, times in samples.items()}
 
@@ -77,8 +78,8 @@ def _timed_calls(call: Callable[[], object], seconds: float) -> Iterator[float]:
 
 
 @contextmanager
-def _clocked(backend: Backend) -> Iterator[dict[str, float]]:
-    """Add the milliseconds of each of the backend's stage methods to a dict, for a while."""
+def _clocked(backend: Backend, names: list[str]) -> Iterator[dict[str, float]]:
+    """Add the milliseconds of each of these methods of the backend to a dict, for a while."""
     spent: dict[str, float] = {}
 
     def clock(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +91,6 @@ def _clocked(backend: Backend) -> Iterator[dict[str, float]]:
 
         return clocked
 
-    names = [name for stage in _STAGES for name in stage[:2] if hasattr(backend, name)]
     for name in names:
         setattr(backend, name, clock(name, getattr(backend, name)))
     try:

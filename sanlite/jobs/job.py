@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from sanlite.backends.onnxruntime.cpu import usable_cores
-from sanlite.bundle import Bundle, open_bundle
+from sanlite.bundle import Bundle, open_bundle, open_finder
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.files import check_free
@@ -25,10 +25,10 @@ from sanlite.jobs.labeller import Outcome, Request
 from sanlite.jobs.local import run_locally
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
-from sanlite.pipeline.checks import check_landmarks, check_model
+from sanlite.pipeline.checks import check_landmarks
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Detector).parameters.items()}
-_WHERE_IT_RUNS = ("model", "backend", "device", "threads")  # free to change; the model goes by its digest
+_WHERE_IT_RUNS = ("model", "finder", "backend", "device", "threads")  # free to change; bundles go by digest
 
 
 @dataclass
@@ -43,8 +43,8 @@ def run_job(
 ) -> Counts:
     """Label every image of `inputs`. Files that cannot be read are named on standard error, and counted."""
     # With Ray no Detector is opened here, as this machine may lack the cluster's GPUs.
-    bundle = check_model(open_bundle(request.settings.get("model", _DEFAULTS["model"])))
-    count = bundle.meta["landmarks"]["count"]
+    bundle = open_bundle(request.settings.get("model", _DEFAULTS["model"]))
+    count = bundle.landmarks.scheme.count
     if request.landmarks is not None:
         count = len(check_landmarks(request.landmarks, count))
     written = [path for path in (request.drawings, output.format != "pts" and output.path) if path]
@@ -78,6 +78,7 @@ def run_job(
 
 def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
     """All that decides a job's results, as JSON values."""
+    finder = open_finder(request.settings.get("finder"), bundle).digest
     return {
         **{
             name: value
@@ -85,6 +86,8 @@ def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
             if name not in _WHERE_IT_RUNS
         },
         "model": bundle.digest,
+        # Left out for the shipped one, as in the journals of version 0.1.0.
+        **({} if finder == open_bundle("finder").digest else {"finder": finder}),
         "landmarks": request.landmarks and list(request.landmarks),
         "draw": request.drawings and str(request.drawings.resolve()),
     }

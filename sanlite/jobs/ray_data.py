@@ -14,7 +14,7 @@ from typing import Any
 
 import cv2
 
-from sanlite.bundle import shipped
+from sanlite.bundle import portable_name
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError, SanliteError, require
 from sanlite.jobs.inputs import Task
@@ -35,8 +35,7 @@ def run_on_ray(
     if on_gpu and ":" in settings.get("device", ""):
         raise InputError("Ray hands out the GPUs, so give --device cuda without a number")
     settings["device"] = "cuda" if on_gpu else "cpu"
-    if "model" in settings and settings["model"] not in shipped():
-        settings["model"] = os.path.abspath(settings["model"])
+    settings |= {name: portable_name(settings[name]) for name in ("model", "finder") if name in settings}
     request = replace(request, settings=settings, drawings=request.drawings and request.drawings.absolute())
     with connected() as ray:
         actors, cpus, gpus = plan_actors(ray.cluster_resources(), on_gpu, workers)

@@ -43,10 +43,3 @@ def cell_centres(maps: Tensor) -> Tensor:
     """(H, W, 2) pixel positions, x then y."""
     rows, columns = (torch.arange(n, device=maps.device) for n in maps.shape[2:])
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1) * STRIDE + (STRIDE - 1) / 2
-
-
-def cell_boxes(maps: Tensor) -> Tensor:
-    """Every cell's box, (N, H, W, 4) as x0, y0, x1, y1."""
-    cells = maps.float().permute(0, 2, 3, 1)
-    centres, halves = cell_centres(maps) + STRIDE * cells[..., 1:3], UNIT / 2 * cells[..., 3:].exp()
-    return torch.cat([centres - halves, centres + halves], dim=-1)

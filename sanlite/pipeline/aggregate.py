@@ -18,7 +18,7 @@ def aggregate_faces(bundle: Bundle, frame: Frame, points: np.ndarray) -> np.ndar
         )
     if not isinstance(frame, np.ndarray):
         raise InputError("the image is in GPU memory, but aggregate runs on the CPU: copy it to the host")
-    size = bundle.meta["input_size"]
+    size = bundle.landmarks.crop.size
     session = Session(bundle.read(AGGREGATE_GRAPH), threads=1)
     faces = np.empty((len(points), size, size, 3), np.uint8)
     for face, affine in zip(faces, box_affines(tight_boxes(points), bundle.meta["crop"], size), strict=True):

@@ -1,4 +1,4 @@
-"""Checks on what a caller passes to a Detector, other than images and boxes."""
+"""Checks on what a caller passes to a Detector, other than images."""
 
 import math
 import operator
@@ -7,11 +7,18 @@ from itertools import repeat
 from numbers import Integral, Real
 from typing import Any
 
-from sanlite.bundle import META, Bundle
-from sanlite.errors import BundleError, InputError
-from sanlite.pipeline.finding import MAX_ENLARGEMENT, SMALLEST_FACE
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sanlite.bundle import Bundle
+from sanlite.errors import InputError
+from sanlite.geometry import RotatedBox
+from sanlite.image import MAX_SIDE
+from sanlite.pipeline.constants import CONSTANTS
+from sanlite.pipeline.pipeline import Candidate
 
 MAX_THREADS = 1024
+_ORDER = "expected x0, y0, x1, y1 in pixels, with x0 < x1 and y0 < y1"
 
 
 def check_settings(
@@ -19,7 +26,7 @@ def check_settings(
 ) -> None:
     for name, value, kind, low, high in (
         ("threads", threads, Integral, 1, MAX_THREADS),
-        ("min_face", min_face, Real, SMALLEST_FACE // MAX_ENLARGEMENT, math.inf),
+        ("min_face", min_face, Real, CONSTANTS.smallest_face // CONSTANTS.max_enlargement, math.inf),
         ("max_faces", max_faces, Integral, 1, math.inf),
         ("min_confidence", min_confidence, Real, 0, 1),
     ):
@@ -42,16 +49,42 @@ def check_landmarks(landmarks: Iterable[int], count: int) -> list[int]:
 
 
 def check_model(bundle: Bundle) -> Bundle:
-    if bundle.kind not in ("san", "agents"):
-        raise BundleError(f"{bundle.folder} holds a model of kind {bundle.kind!r}, which gives no landmarks")
-    crop, rejection = bundle.meta["crop"], bundle.meta.get("rejection")
-    fields = [("crop", crop, {"square": "scale", "stretch": "margin"}.get(crop["rule"], "rule"))]
-    if rejection is not None:
-        fields += [("rejection", rejection, "weight"), ("rejection", rejection, "threshold")]
-    for name, record, key in fields:
-        if not (isinstance(record, dict) and isinstance(record.get(key), Real)):
-            raise BundleError(f"{bundle.folder / META}: damaged, {name}.{key} is missing or not understood")
+    """Refuse a bundle that gives no landmarks."""
+    _ = bundle.landmarks
     return bundle
+
+
+def check_boxes(boxes: ArrayLike, height: int, width: int) -> list[Candidate]:
+    """A caller's boxes as candidates, in an image of this size."""
+    try:
+        array = np.asarray(boxes, np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"cannot read boxes as rows of four numbers ({error}); {_ORDER}") from error
+    if array.shape in ((0,), (4,)):
+        array = array.reshape(-1, 4)
+    if array.ndim != 2 or array.shape[1] != 4:
+        raise InputError(f"boxes has shape {array.shape}, not (N, 4); {_ORDER}")
+    faces = []
+    for index, (x0, y0, x1, y1) in enumerate(array.tolist()):
+        wide, tall = x1 - x0, y1 - y0
+        if not (1 < wide < 2 * MAX_SIDE and 1 < tall < 2 * MAX_SIDE):
+            fault = _size_fault(wide, tall)
+        elif x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
+            fault = f"lies wholly outside the {width}x{height} image"
+        else:
+            placement = RotatedBox(x0 + wide / 2, y0 + tall / 2, wide, tall, 0.0)
+            faces.append(Candidate(0.0, (x0, y0, x1, y1), placement))
+            continue
+        raise InputError(f"box {index}, [{x0:g}, {y0:g}, {x1:g}, {y1:g}], {fault}; {_ORDER}")
+    return faces
+
+
+def _size_fault(wide: float, tall: float) -> str:
+    if not math.isfinite(wide + tall):
+        return "holds NaN or infinity"
+    if min(wide, tall) < 0:
+        return "is inverted"
+    return "is empty (a pixel wide or less)" if min(wide, tall) <= 1 else "is larger than any image"
 
 
 def check_batch(images: Any, boxes: Sequence[Any] | None) -> Iterable[tuple[Any, Any]]:

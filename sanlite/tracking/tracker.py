@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from numbers import Real
 from typing import Any
 
@@ -10,12 +11,10 @@ import numpy as np
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.geometry import Placement, tight_boxes
+from sanlite.geometry import RotatedBox, tight_boxes
 from sanlite.image import Frame, load_image
-from sanlite.pipeline.finding import sigmoid
-from sanlite.pipeline.placing import Placer
-from sanlite.schemes import scheme_for
-from sanlite.tracking.tracks import Track, distance, same_face, within_reach
+from sanlite.pipeline.pipeline import Scene, sigmoid
+from sanlite.tracking.tracks import Track, distance, same_faces, within_reach
 
 _USUAL_STEP = 1 / 30
 _RETRY = 0.1  # seconds between finder runs while a face is missing
@@ -33,7 +32,7 @@ class Tracker:
 
     Args:
         smooth: Steady the points with a One Euro filter.
-        find_every: Seconds between looks for new faces. A loss starts a look at once.
+        find_every: Seconds between searches for new faces. A loss starts a search at once.
         remember: Seconds for which a lost face gets its id back, if it returns near where it was.
     """
 
@@ -47,14 +46,14 @@ class Tracker:
                 raise InputError(f"{name} is {value!r}; expected seconds, 0 or more")
         self._detector, self._smooth = detector, smooth
         self._find_every, self._remember = find_every, remember
-        meta = detector.bundle.meta
-        self._placer = Placer(meta)
-        self._scheme = scheme_for(meta["landmarks"]["count"])
-        self._has_head = meta.get("rejection") is not None
-        self._most = detector.max_faces or math.inf
+        self._scheme = detector.bundle.landmarks.scheme
+        self._has_head = detector.bundle.landmarks.rejection is not None
+        self._most = detector.max_faces or sys.maxsize
 
         self._tracks: list[Track] = []
         self._lost: list[Track] = []
+        self._cropped: list[RotatedBox] = []  # the placements of the last pass, and their affines
+        self._affines = np.empty((0, 2, 3), np.float32)
         self._next_id = 0
         self._shape = (0, 0)
         self._timestamp: float | None = None
@@ -74,12 +73,10 @@ class Tracker:
         if frame.shape[:2] != self._shape:
             self._resize(frame.shape[0], frame.shape[1])
 
-        before = self._tracks
-        self._tracks = self._follow(frame, before)
-        if len(self._tracks) < len(before):
-            self._lost += [track for track in before if track not in self._tracks]
-            self._find(frame)
-        elif self._find_is_due():
+        before = len(self._tracks)
+        if before:
+            self._follow(frame)
+        if len(self._tracks) < before or self._find_is_due():
             self._find(frame)
         return self._faces()
 
@@ -104,43 +101,49 @@ class Tracker:
             track.rescale(width / self._shape[1], height / self._shape[0])
         self._shape, self._last_find = (height, width), -math.inf
 
-    def _follow(self, frame: Frame, tracks: list[Track]) -> list[Track]:
-        """Bring tracks up to this frame, and return those that still have a face of their own."""
-        if not tracks:
-            return []
-        self._look(frame, tracks)
-        jumped = self._aim(tracks)
-        if jumped:  # the first pass only showed roughly where these went
-            self._look(frame, jumped)
-            self._aim(jumped)
-        if len(tracks) > 1:  # where two meet on one face, it belongs to the one that moved less to get there
-            tracks = sorted(tracks, key=lambda track: distance(track.previous, track.placement))
-        kept: list[Track] = []
+    def _follow(self, frame: Frame) -> None:
+        """Bring the tracks up to this frame, and lose those that no longer have a face of their own."""
+        tracks = self._tracks
+        self._locate(frame, tracks)
+        strayed = [track for track in tracks if track.has_strayed()]
+        if strayed and (jumped := self._recentre(strayed)):
+            self._locate(frame, jumped)  # the first pass only showed roughly where these went
+            self._recentre(jumped)
+        lost = [track for track in tracks if not self._is_face(track)]
+        if strayed and len(tracks) > 1:
+            # Where two meet on one face, it belongs to the one that moved less to get there.
+            tracks.sort(key=lambda track: distance(track.previous, track.placement))
+            placements = [track.placement for track in tracks]
+            for later, earlier in same_faces(placements, placements):
+                if earlier < later and tracks[earlier] not in lost and tracks[later] not in lost:
+                    lost.append(tracks[later])
+        for track in lost:
+            self._lose(track)
         for track in tracks:
-            if self._is_face(track) and not (kept and _taken(track.placement, kept)):
-                track.previous, track.seen = track.placement, self._clock
-                kept.append(track)
-        return kept
+            track.previous, track.seen = track.placement, self._clock
 
-    def _look(self, frame: Frame, tracks: list[Track]) -> None:
+    def _lose(self, track: Track) -> None:
+        self._tracks.remove(track)
+        self._lost.append(track)
+
+    def _locate(self, frame: Frame, tracks: list[Track]) -> None:
         """One pass of the network, at each track's placement."""
-        affines = self._placer.affines([track.placement for track in tracks])
-        points, scores, logits = self._detector.refine(frame, affines)
-        joined = np.ascontiguousarray(points).view(np.complex64)
+        pipeline, placements = self._detector.pipeline, [track.placement for track in tracks]
+        if placements != self._cropped:  # on most frames no crop has moved
+            self._cropped, self._affines = placements, pipeline.model.crop.affines(placements)
+        points, scores, logits = pipeline.locate([frame] * len(tracks), self._affines)
+        joined = _as_complex(points)
         for row, logit in enumerate(logits.tolist()):
             track = tracks[row]
             track.points, track.scores, track.logit = joined[row, :, 0], scores[row], logit
 
-    def _aim(self, tracks: list[Track]) -> list[Track]:
-        """Move each placement that its face has left, and return the tracks whose crop was poor."""
-        strayed = [track for track in tracks if track.has_strayed()]
-        if not strayed:
-            return []
+    def _recentre(self, tracks: list[Track]) -> list[Track]:
+        """Move the placements to the points, and return the tracks whose crop was poor."""
+        pipeline, jumped = self._detector.pipeline, []
         # `fit` reads the roll from the eyes where it can, and else keeps the one that it is given.
-        given = [track.placement if self._scheme.eyes else track.turned() for track in strayed]
-        jumped = []
-        for track, placement in zip(strayed, self._placer.fit(given, _points(strayed)), strict=True):
-            poor = self._placer.is_poor(track.placement, placement)
+        given = [track.placement if self._scheme.eyes else track.turned() for track in tracks]
+        for track, placement in zip(tracks, pipeline.fit(given, _points(tracks)), strict=True):
+            poor = pipeline.is_poor(track.placement, placement)
             # A poor crop's points are too rough to rest on, so the next ones move the placement again.
             track.placement, track.anchor = placement, None if poor else track.points
             if poor:
@@ -172,37 +175,37 @@ class Tracker:
         """Run the finder: to confirm the tracks, and to start one on each other face."""
         self._last_find = self._clock
         candidates = self._detector.candidates(frame, None)
-        for track in list(self._tracks):
-            logits = [one.logit for one in candidates if same_face(one.placement, track.placement)]
-            track.unconfirmed = 0 if logits or self._is_sure(track) else track.unconfirmed + 1
+        tracks = list(self._tracks)
+        best_logit: dict[int, float] = {}
+        pairs = same_faces([one.placement for one in candidates], [track.placement for track in tracks])
+        for candidate, row in pairs:
+            best_logit[row] = max(candidates[candidate].logit, best_logit.get(row, -math.inf))
+        for row, track in enumerate(tracks):
+            track.unconfirmed = 0 if row in best_logit or self._is_sure(track) else track.unconfirmed + 1
             if track.unconfirmed >= _MAX_UNCONFIRMED:
-                self._tracks.remove(track)
-                self._lost.append(track)
-            elif logits and not self._has_head:
-                track.confidence, track.usual_score = sigmoid(max(logits)), float(track.scores.mean())
+                self._lose(track)
+            elif row in best_logit and not self._has_head:
+                track.confidence, track.usual_score = sigmoid(best_logit[row]), float(track.scores.mean())
 
-        candidates = [one for one in candidates if not _taken(one.placement, self._tracks)]
-        if not candidates or len(self._tracks) >= self._most:
-            return
-        # A new face must pass the judge in the finder's crop, and then as a track does, in an upright one.
-        new = [Track(one.placement, 0, self._clock) for one in candidates]
-        self._look(frame, new)
-        self._aim(new)
-        fitted, logits = [track.placement for track in new], [track.logit for track in new]
-        chosen, confidence = self._detector.judge.choose(candidates, False, logits, fitted)
-        new = [Track(fitted[row], value, self._clock) for row, value in zip(chosen, confidence, strict=True)]
-        new = new[: self._detector.max_faces]
-        followed = self._follow(frame, new)
-        born = []
-        for track in new:
-            if (
-                track in followed
-                and len(self._tracks) < self._most
-                and not _taken(track.placement, self._tracks)
-            ):
-                track.usual_score = float(track.scores.mean())
-                self._tracks.append(track)
-                born.append(track)
+        followed = {candidate for candidate, _ in pairs}
+        candidates = [one for index, one in enumerate(candidates) if index not in followed]
+        if candidates and len(self._tracks) < self._most:
+            self._start(Scene(frame, candidates, False))
+
+    def _start(self, scene: Scene) -> None:
+        """Start a track on each face that `predict` would give, unless its points lead to a followed one."""
+        points, scores, (faces,) = self._detector.pipeline.detect([scene])
+        joined = _as_complex(points)
+        born = [
+            Track(face.fitted, joined[face.row, :, 0], scores[face.row], face.confidence, self._clock)
+            for face in faces
+        ]
+        if self._tracks:
+            pairs = same_faces([new.placement for new in born], [old.placement for old in self._tracks])
+            followed = {index for index, _ in pairs}
+            born = [track for index, track in enumerate(born) if index not in followed]
+        born = born[: self._most - len(self._tracks)]
+        self._tracks += born
         self._name(born)
 
     def _name(self, born: list[Track]) -> None:
@@ -247,5 +250,6 @@ def _points(tracks: list[Track]) -> np.ndarray:
     return np.array([track.points for track in tracks]).view(np.float32).reshape(len(tracks), -1, 2)
 
 
-def _taken(placement: Placement, tracks: list[Track]) -> bool:
-    return any(same_face(placement, track.placement) for track in tracks)
+def _as_complex(points: np.ndarray) -> np.ndarray:
+    """(N, K, 2) points as (N, K, 1), x + iy."""
+    return np.ascontiguousarray(points).view(np.complex64)

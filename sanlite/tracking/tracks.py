@@ -2,10 +2,12 @@
 
 import cmath
 import math
+from bisect import bisect
+from collections.abc import Sequence
 
 import numpy as np
 
-from sanlite.geometry import Placement
+from sanlite.geometry import RotatedBox
 from sanlite.tracking.smoothing import OneEuro
 
 # The crop stays put until the points have moved this far, as a share of the face's size. That saves work, and
@@ -17,41 +19,49 @@ _REACH = 1.5  # face sizes that a lost face may have moved and still be itself
 _REACH_ZOOM = 1.7
 
 
-def size_of(placement: Placement) -> float:
-    return max(placement[2], placement[3])
+def size_of(placement: RotatedBox) -> float:
+    return max(placement.width, placement.height)
 
 
-def distance(a: Placement, b: Placement) -> float:
+def distance(a: RotatedBox, b: RotatedBox) -> float:
     """Between two faces' centres, in sizes of the larger."""
-    return math.hypot(a[0] - b[0], a[1] - b[1]) / max(a[2], a[3], b[2], b[3])
+    return math.hypot(a.x - b.x, a.y - b.y) / max(a.width, a.height, b.width, b.height)
 
 
-def same_face(a: Placement, b: Placement) -> bool:
-    return distance(a, b) < _SAME_FACE
+def same_faces(some: Sequence[RotatedBox], others: Sequence[RotatedBox]) -> list[tuple[int, int]]:
+    """The index in `some` and in `others` of each two boxes that lie on one face, in the order of `some`."""
+    # Sorted from left to right, so that in a crowd a box is compared with its neighbours only.
+    order = sorted((box.x, index) for index, box in enumerate(others))
+    largest, pairs = max(map(size_of, others), default=0), []
+    for index, box in enumerate(some):
+        reach = _SAME_FACE * max(size_of(box), largest)
+        for _, other in order[bisect(order, (box.x - reach,)) : bisect(order, (box.x + reach,))]:
+            if abs(box.y - others[other].y) < reach and distance(box, others[other]) < _SAME_FACE:
+                pairs.append((index, other))
+    return pairs
 
 
-def within_reach(a: Placement, b: Placement) -> bool:
+def within_reach(a: RotatedBox, b: RotatedBox) -> bool:
     return distance(a, b) < _REACH and 1 / _REACH_ZOOM < size_of(a) / size_of(b) < _REACH_ZOOM
 
 
 class Track:
     """A face's state between frames. Points are (K,) complex, x + iy."""
 
-    points: np.ndarray
-    scores: np.ndarray
-    logit: float
-
-    def __init__(self, placement: Placement, confidence: float, seen: float) -> None:
+    def __init__(
+        self, placement: RotatedBox, points: np.ndarray, scores: np.ndarray, confidence: float, seen: float
+    ) -> None:
         self.id = -1
+        self.points, self.scores, self.logit = points, scores, 0.0  # the network's, on this frame
         self.placement = placement  # where the face is, to within the slack
         self.previous = placement  # and where it was on the last frame that showed it
         self.confidence = confidence
         self.seen = seen  # on the Tracker's clock
         self.unconfirmed = 0  # finder runs in a row that did not see it
-        self.usual_score = 0.0  # of its points, when the finder last saw it
+        self.usual_score = float(scores.sum()) / len(scores)  # of its points, when the finder last saw it
         self.filter: OneEuro | None = None
         self.anchor: np.ndarray | None = None  # the points that set the placement
-        self._first: tuple[np.ndarray, float] | None = None
+        self._first_points, self._first_roll = points, placement.roll
 
     def has_strayed(self) -> bool:
         if self.anchor is None:
@@ -59,12 +69,10 @@ class Track:
         moves = self.points - self.anchor
         return not np.vdot(moves, moves).real < len(moves) * (_SLACK * size_of(self.placement)) ** 2
 
-    def turned(self) -> Placement:
+    def turned(self) -> RotatedBox:
         """The placement, rolled as far as the points have since their first frame: for unknown schemes."""
-        shape = self.points - self.points.mean()
-        if self._first is None:
-            self._first = shape, self.placement[4]
-        return (*self.placement[:4], self._first[1] + cmath.phase(np.vdot(self._first[0], shape)))
+        first, now = (points - points.mean() for points in (self._first_points, self.points))
+        return self.placement._replace(roll=self._first_roll + cmath.phase(np.vdot(first, now)))
 
     def smooth(self, seconds: float) -> None:
         if self.filter is None:
@@ -76,5 +84,5 @@ class Track:
         """Carry over to frames of another size."""
         x, y, width, height, roll = self.previous
         zoom = math.sqrt(across * down)
-        self.previous = self.placement = (x * across, y * down, width * zoom, height * zoom, roll)
+        self.previous = self.placement = RotatedBox(x * across, y * down, width * zoom, height * zoom, roll)
         self.filter = self.anchor = None

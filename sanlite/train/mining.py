@@ -1,41 +1,42 @@
 """What a face finder sees in the training pictures: its own boxes of true faces, and its mistakes."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sanlite.backends.peaks import decode_peaks
 from sanlite.evaluation.metrics import box_sizes
 from sanlite.geometry import iou, tight_boxes
-from sanlite.nets.finder import cell_boxes
+from sanlite.pipeline.pipeline import sigmoid
 from sanlite.train.bank import Bank, affines, as_pixels
 from sanlite.train.data import Face, Photo
 from sanlite.train.examples import Row, landmark_boxes
 
 SIDES = (320, 448, 640)  # a finder makes other mistakes at each size
-WEAKEST = 0.05
+WEAKEST = 0.05  # the least probability of a peak
 SMALLEST_FACE = 12  # pixels; below it a crop shows nothing to learn from
 RANDOM_BOXES = 4  # a scene
 
 
 @torch.no_grad()
 def detect(finder: nn.Module, bank: Bank, ids: Tensor, side: int, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The best local maxima in each picture, scaled to `side`: boxes (N, most, 4) and probabilities."""
-    boxes, scores = [], []
-    for part in ids.split(32):
+    """Each picture's best peaks, at `side` pixels: boxes (N, most, 4) and probabilities, padded with 0."""
+    boxes, scores = np.zeros((len(ids), most, 4), np.float32), np.zeros((len(ids), most), np.float32)
+    for start in range(0, len(ids), 32):
+        part = ids[start : start + 32]
         long = bank.sizes[part].amax(1, keepdim=True).float().expand(-1, 2)
         transforms = affines((long - 1) / 2, long / side, torch.zeros_like(long[:, 0]), side)
-        maps = finder(as_pixels(bank.sample(part, transforms, side)))
-        logits = maps[:, :1]
-        peaks = logits.sigmoid() * (logits == F.max_pool2d(logits, 3, 1, 1))
-        best, cells = peaks.flatten(1).topk(most)
-        found = cell_boxes(maps).flatten(1, 2).gather(1, cells[..., None].expand(-1, -1, 4))
-        boxes.append((found + 0.5) * long[:, :1, None] / side - 0.5)
-        scores.append(best)
-    return torch.cat(boxes).cpu().numpy(), torch.cat(scores).cpu().numpy()
+        maps = finder(as_pixels(bank.sample(part, transforms, side))).float().contiguous().cpu().numpy()
+        for row, (own, step) in enumerate(zip(maps, (long[:, 0] / side).tolist(), strict=True), start):
+            peaks = sorted(decode_peaks(own, math.log(WEAKEST / (1 - WEAKEST))), key=lambda peak: -peak[2])
+            for column, (_, _, logit, x, y, width, height) in enumerate(peaks[:most]):
+                corners = np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+                boxes[row, column], scores[row, column] = (corners + 0.5) * step - 0.5, sigmoid(logit)
+    return boxes, scores
 
 
 def search_scenes(finder: nn.Module, bank: Bank, ids: Tensor) -> list[np.ndarray]:

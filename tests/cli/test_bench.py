@@ -67,6 +67,9 @@ def test_each_millisecond_goes_to_one_stage(monkeypatch, apart, wanted):
             spend(1)
             self.run_finder() if apart else spend(2)
 
+        def peaks(self):
+            self.find()
+
         def locate(self, faces):
             if faces > 1:  # as a crowd is split into batches
                 return [self.locate(1) for _ in range(faces)]
@@ -82,5 +85,5 @@ def test_each_millisecond_goes_to_one_stage(monkeypatch, apart, wanted):
 
     backend = Apart() if apart else Fused()
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    stages = bench.stages(backend, lambda: (backend.find(), backend.locate(2), spend(32)), 0)
+    stages = bench.stages(backend, lambda: (backend.peaks(), backend.locate(2), spend(32)), 0)
     assert stages == pytest.approx(wanted) and not vars(backend)

@@ -60,7 +60,7 @@ def test_every_way_to_points_goes_through_it_once(tmp_path, portrait):
 
 def test_a_bundle_without_one_gives_the_peaks(tmp_path, portrait):
     with Detector(with_shape(tmp_path / "model", lambda path: None)) as detector:
-        affines = detector.placer.affines([(225, 131, 94, 93, 0)])
+        affines = detector.bundle.landmarks.crop.affines([(225, 131, 94, 93, 0)])
         peaks = detector.backend.locate([portrait], affines).points
         assert np.array_equal(detector.refine(portrait, affines).points, peaks)
 

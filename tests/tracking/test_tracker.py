@@ -83,14 +83,26 @@ def error(points, truth):
     return 100 * np.linalg.norm(points - truth, axis=-1).mean() / np.linalg.norm(truth[45] - truth[36])
 
 
-def test_it_agrees_with_predict_and_results_own_their_memory(either, scene):
+def test_results_own_their_memory(either, scene):
     tracker, frame = Tracker(either), scene(MIDDLE)
     first = tracker.update(frame)
-    assert first.ids.tolist() == [0] and error(first.points[0], either.predict(frame).points[0]) < 3
+    assert first.ids.tolist() == [0] and np.array_equal(first.points, either.predict(frame).points)
     assert {a.dtype for a in (first.points, first.scores, first.boxes, first.confidence)} == {np.dtype("f4")}
     assert np.array_equal(first.boxes[0], [*first.points[0].min(axis=0), *first.points[0].max(axis=0)])
     kept, first.points[:] = first.points[0].copy(), 0
     assert error(tracker.update(frame).points[0], kept) < 1 and not first.points.any()
+
+
+@pytest.mark.parametrize("model", ["san-tiny", "agents"])
+@pytest.mark.parametrize("max_faces", [None, 2])
+@pytest.mark.parametrize("roll", [0, 25], ids=["one pass", "two passes"])
+def test_the_first_frame_equals_predict(scene, model, max_faces, roll):
+    frame = scene(LEFT, MIDDLE, RIGHT, roll=roll)
+    with Detector(model, device="cpu", threads=1, max_faces=max_faces) as detector:
+        tracked, predicted = Tracker(detector).update(frame), detector.predict(frame)
+    assert tracked.ids.tolist() == list(range(max_faces or 3))
+    for name in ("points", "scores", "confidence"):
+        assert np.array_equal(getattr(tracked, name), getattr(predicted, name))
 
 
 def test_no_face(detector, scene):
@@ -101,7 +113,7 @@ def test_no_face(detector, scene):
 def test_a_steady_frame_costs_one_pass_and_the_finder_runs_twice_a_second(either, scene, monkeypatch):
     tracker, frame = Tracker(either), scene(MIDDLE)
     tracker.update(frame)
-    finds, passes = calls_to("find", either, monkeypatch), calls_to("locate", either, monkeypatch)
+    finds, passes = calls_to("peaks", either, monkeypatch), calls_to("locate", either, monkeypatch)
     play(tracker, frame, 30)
     assert len(finds) == 2 and 30 <= len(passes) <= 32
 
@@ -178,11 +190,10 @@ def test_faces_that_cross_never_share_a_track_and_keep_their_ids(detector, scene
 
 def test_max_faces_keeps_the_same_face_and_rests_the_finder(scene, monkeypatch):
     with Detector("san-tiny", device="cpu", max_faces=1, threads=1) as one:
-        looks = calls_to("locate", one, monkeypatch)
-        assert len(Tracker(one).update(scene(LEFT, RIGHT))) == 1 and len(looks[-1][0]) == 1
+        assert len(Tracker(one).update(scene(LEFT, RIGHT))) == 1
         tracker = Tracker(one)
         tracker.update(scene(LEFT))
-        finds = calls_to("find", one, monkeypatch)
+        finds = calls_to("peaks", one, monkeypatch)
         faces = play(tracker, scene(LEFT, RIGHT), 20)
         assert faces.ids.tolist() == [0] and faces.boxes[0, 2] < MIDDLE[0] and not finds
         assert tracker.update(scene(RIGHT)).ids.tolist() == [1]
@@ -191,8 +202,7 @@ def test_max_faces_keeps_the_same_face_and_rests_the_finder(scene, monkeypatch):
 def test_a_doubtful_track_ends_when_the_finder_keeps_missing_it(headless, scene, monkeypatch):
     tracker, frame = Tracker(headless), scene(MIDDLE)
     tracker.update(frame)
-    find = headless.backend.find
-    monkeypatch.setattr(headless.backend, "find", lambda frame, view: find(scene(), view))
+    monkeypatch.setattr(headless.backend, "peaks", lambda frame, views, floor: [[] for _ in views])
     assert len(play(tracker, frame, 20)) == 1 and len(play(tracker, frame, 10)) == 0
 
 
@@ -251,8 +261,8 @@ def test_a_scheme_with_no_named_points_is_turned_upright_too(tmp_path, scene):
 
 def test_a_device_frame_goes_to_the_backend_untouched(detector, scene, monkeypatch):
     """A stand-in for a GPU backend: only it can get at the pixels."""
-    find, locate = detector.backend.find, detector.backend.locate
-    monkeypatch.setattr(detector.backend, "find", lambda frame, view: find(frame.owner, view))
+    peaks, locate = detector.backend.peaks, detector.backend.locate
+    monkeypatch.setattr(detector.backend, "peaks", lambda frame, *rest: peaks(frame.owner, *rest))
     monkeypatch.setattr(detector.backend, "locate", lambda seen, at, _: locate([f.owner for f in seen], at))
     pixels = scene(MIDDLE)
     frame = DeviceFrame(0, pixels.shape, pixels.strides, "bgr", None, pixels)

@@ -11,7 +11,7 @@ from sanlite.backends.tensorrt.specs import LARGEST_VIEW
 from sanlite.errors import BackendError
 from sanlite.evaluation.doctor import PORTRAIT_BOX
 from sanlite.evaluation.metrics import nme
-from sanlite.pipeline.finding import TILE
+from sanlite.pipeline.constants import CONSTANTS
 from tests.backends.tensorrt import standin_tensorrt as api
 
 
@@ -137,7 +137,7 @@ def test_an_engine_that_cannot_be_captured_still_runs_and_says_so(
 
 def test_the_finders_engine_takes_every_tile_and_refuses_more(standin, tmp_path, portrait):
     standin()
-    assert LARGEST_VIEW >= TILE
+    assert CONSTANTS.tile <= LARGEST_VIEW
     view = View(np.eye(2, 3, dtype=np.float32), 32, 32, LARGEST_VIEW + 32, 32)
     with opened(tmp_path) as detector, pytest.raises(BackendError, match=r"takes frames from .* not \(1, 32"):
         detector.backend.find(portrait, view)

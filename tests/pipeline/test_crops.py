@@ -1,13 +1,23 @@
+"""Fitting a box to the points, and what follows from it: a second pass, and the face's box."""
+
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from sanlite.backends.base import Located
-from sanlite.pipeline.placing import Placer, blend
+from sanlite.bundle import open_bundle
+from sanlite.geometry import RotatedBox
+from sanlite.pipeline.pipeline import Candidate, Pipeline, Scene, face_box
+from sanlite.schemes import scheme_for
 
-META = {"crop": {"rule": "square", "scale": 1.3}, "input_size": 128, "landmarks": {"count": 68}}
-USED = (200, 100, 80, 90, 0)
+USED = RotatedBox(200, 100, 80, 90, 0)
+
+
+def pipeline(count=68):
+    model = open_bundle("san-tiny").landmarks._replace(scheme=scheme_for(count))
+    return Pipeline(SimpleNamespace(one_pass=False), model, open_bundle("finder").finder)
 
 
 def points_at(x, y, width, height, roll, count=68):
@@ -20,24 +30,23 @@ def points_at(x, y, width, height, roll, count=68):
 @pytest.mark.parametrize("roll", [0, 0.7, -2, 3.1])
 def test_points_give_back_their_placement(roll):
     true = (210, 95, 70, 100, roll)
-    np.testing.assert_allclose(Placer(META).fit([USED], points_at(*true)), [true], atol=1e-3)
+    np.testing.assert_allclose(pipeline().fit([USED], points_at(*true)), [true], atol=1e-3)
 
 
 def test_a_profile_is_not_turned_by_its_eye_line():
     points = points_at(*USED)
     points[0, [36, 45]] = (201, 81), (199, 83)
-    assert abs(Placer(META).fit([USED], points)[0][4]) < 0.1
+    assert abs(pipeline().fit([USED], points)[0][4]) < 0.1
 
 
 def test_a_scheme_without_eyes_keeps_the_roll():
-    placer = Placer({**META, "landmarks": {"count": 5}})
     true = (210, 95, 70, 100, math.pi)
-    fitted = placer.fit([(*USED[:4], math.pi)], points_at(*true, count=5))
+    fitted = pipeline(5).fit([USED._replace(roll=math.pi)], points_at(*true, count=5))
     np.testing.assert_allclose(fitted, [true], atol=1e-3)
 
 
 def test_huddled_points_leave_a_usable_crop():
-    assert Placer(META).fit([USED], points_at(200, 100, 0, 0, 0))[0][2:4] == (80 / 3, 30)
+    assert pipeline().fit([USED], points_at(200, 100, 0, 0, 0))[0][2:4] == pytest.approx((80 / 3, 30))
 
 
 @pytest.mark.parametrize(
@@ -52,22 +61,14 @@ def test_huddled_points_leave_a_usable_crop():
     ],
 )
 def test_only_a_poor_crop_earns_another_pass(fitted, poor):
-    assert Placer(META).is_poor(USED, fitted) == poor
-
-
-def test_two_passes_are_averaged_unless_one_went_astray():
-    points, scores = np.zeros((4, 5, 2), np.float32), np.full((4, 5), 0.6, np.float32)
-    second = Located(np.ones((3, 5, 2), np.float32), np.float32([[0.6], [0.1], [1.0]]).repeat(5, 1), None)
-    blend(points, scores, [3, 0, 2], second)
-    np.testing.assert_allclose(points[:, 0, 0], [0, 0, 1, 0.5], atol=1e-3)
-    np.testing.assert_allclose(scores[:, 0], [0.6, 0.6, 1, 0.6], atol=1e-3)
+    assert pipeline().is_poor(USED, fitted) == poor
 
 
 def test_a_face_is_fitted_the_same_alone_and_in_a_crowd():
     faces = np.random.default_rng(0).uniform((50, 50, 40, 40, -3), (900, 900, 200, 200, 3), (20, 5))
-    points, placer = np.concatenate([points_at(*face) for face in faces]), Placer(META)
-    alone = [placer.fit([USED], face[None])[0] for face in points]
-    assert placer.fit([USED] * len(points), points) == alone  # or a resumed job would give another file
+    points, fit = np.concatenate([points_at(*face) for face in faces]), pipeline().fit
+    alone = [fit([USED], face[None])[0] for face in points]
+    assert fit([USED] * len(points), points) == alone  # or a resumed job would give another file
 
 
 @pytest.mark.parametrize(
@@ -75,11 +76,14 @@ def test_a_face_is_fitted_the_same_alone_and_in_a_crowd():
     [(0, [150, 18, 250, 150]), (math.pi / 2, [150, 50, 282, 150]), (math.pi, [150, 50, 250, 182])],
 )
 def test_a_found_box_moves_to_the_landmarks_and_their_forehead(roll, wanted):
-    box = Placer(META).face_box(np.add(wanted, 20), (200, 100, 100, 100, roll))
+    box = face_box(np.add(wanted, 20), (200, 100, 100, 100, roll))
     assert box == pytest.approx(np.add(wanted, 4))
 
 
 @pytest.mark.parametrize("count", [5, 19, 29])
 def test_points_with_no_jaw_line_leave_the_found_box_alone(count):
-    placer = Placer({**META, "landmarks": {"count": count}})
-    assert placer.face_box((1, 2, 3, 4), USED) == (1, 2, 3, 4)
+    plain = pipeline(count)
+    points = np.random.default_rng(0).uniform(50, 150, (1, count, 2)).astype(np.float32)
+    plain.backend.locate = lambda *_: Located(points.copy(), np.ones((1, count), "f"), np.float32([9]))
+    (faces,) = plain.run([Scene(None, [Candidate(9, (1, 2, 3, 4), USED)], False)])
+    assert faces.boxes.tolist() == [[1, 2, 3, 4]]

@@ -7,26 +7,22 @@ import numpy as np
 import pytest
 
 from sanlite.backends.host import HostBackend
-from sanlite.bundle import Bundle
-from sanlite.pipeline import finding
+from sanlite.bundle import open_bundle
+from sanlite.description import FinderModel
+from sanlite.pipeline.constants import CONSTANTS
+from sanlite.pipeline.pipeline import Pipeline
+from sanlite.pipeline.views import plan_views
+from tests.backends.test_peaks import fire, quiet_maps
 
-META = {"candidate_threshold": 0.1, "landmark_box": {"shift": 0.25, "scale": 0.5}}
-
-
-def fire(maps, column, row, logit, x, y, width, height):
-    offsets = (x - 3.5) / 8 - column, (y - 3.5) / 8 - row
-    maps[:, row, column] = logit, *offsets, math.log(width / 32), math.log(height / 32)
-
-
-def quiet_maps(rows, columns):
-    return np.full((5, rows, columns), -9, np.float32)
+TINY = open_bundle("san-tiny")
+FINDER = FinderModel(candidate_threshold=0.1, threshold=0.8, landmark_shift=0.25, landmark_scale=0.5)
 
 
 class StandInSquareFinder(HostBackend):
     run_landmarks = close = None
 
     def __init__(self):
-        super().__init__(Bundle(None, {"input_size": 1}))
+        super().__init__(TINY)
 
     def run_finder(self, frames):
         maps = quiet_maps(frames.shape[1] // 8, frames.shape[2] // 8)
@@ -41,13 +37,15 @@ def found_in(shape, boxes, min_face=None, any_rotation=False):
     frame = np.zeros((*shape, 3), np.uint8)
     for x0, y0, x1, y1 in boxes:
         frame[y0:y1, x0:x1] = 255
-    return finding.Search(META, min_face, any_rotation, None).candidates(StandInSquareFinder(), frame)
+    return Pipeline(
+        StandInSquareFinder(), TINY.landmarks, FINDER, min_face=min_face, any_rotation=any_rotation
+    ).find(frame)
 
 
 def test_the_default_is_one_view_of_320_pixels():
-    ((look,),) = finding.plan(480, 640, None, False)
-    assert look.view[1:] == (320, 240, 320, 256)
-    assert look.view.affine.tolist() == [[2, 0, 0.5], [0, 2, 0.5]]
+    (view,), _ = plan_views(480, 640, None, False)
+    assert view[1:] == (320, 240, 320, 256)
+    assert view.affine.tolist() == [[2, 0, 0.5], [0, 2, 0.5]]
 
 
 def test_each_quarter_turn_maps_back_to_the_frame():
@@ -74,11 +72,9 @@ def test_a_large_face_across_tiles_is_found_once(side):
 
 @pytest.mark.parametrize("shape", [(1080, 1920), (1025, 1025), (3400, 6100), (8000, 20_000)])
 def test_views_are_bounded_and_work_follows_the_pixels(shape):
-    (looks,) = finding.plan(*shape, 16, False)
-    assert max(max(look.view[3:]) for look in looks) <= finding.TILE
-    assert (
-        1 <= sum(look.view.padded_width * look.view.padded_height for look in looks) / math.prod(shape) < 1.5
-    )
+    views, _ = plan_views(*shape, 16, False)
+    assert max(max(view[3:]) for view in views) <= CONSTANTS.tile
+    assert 1 <= sum(view.padded_width * view.padded_height for view in views) / math.prod(shape) < 1.5
 
 
 @pytest.mark.parametrize(("min_confidence", "count"), [(None, 1), (0.9, 1), (0.2, 2), (0, 3)])
@@ -87,21 +83,16 @@ def test_a_low_min_confidence_lets_fainter_candidates_through(min_confidence, co
     for column, probability in ((5, 0.5), (15, 0.25), (25, 0.15), (35, 0.05)):
         fire(maps, column, 5, math.log(probability / (1 - probability)), 8 * column, 40, 32, 32)
     finder.run_finder = lambda frames: maps[None]
-    search = finding.Search({**META, "candidate_threshold": 0.4}, None, False, min_confidence)
-    assert len(search.candidates(finder, np.zeros((320, 320, 3), np.uint8))) == count
+    pipeline = Pipeline(
+        finder, TINY.landmarks, FINDER._replace(candidate_threshold=0.4), min_confidence=min_confidence
+    )
+    assert len(pipeline.find(np.zeros((320, 320, 3), np.uint8))) == count
 
 
-def test_a_box_is_the_weighted_mean_of_the_cells_that_agree():
-    maps = quiet_maps(8, 8)
-    fire(maps, 3, 3, math.log(4), 28, 28, 32, 32)  # probability 0.8
-    fire(maps, 4, 3, -math.log(4), 33, 28, 32, 32)  # 0.2
-    fire(maps, 2, 3, 0, 4, 28, 32, 32)  # the next face's
-    fire(maps, 0, 0, 1, 2, 2, 16, 20)
-    expected = [(0, 0, 1, 2, 2, 16, 20), (3, 3, math.log(4), 29, 28, 32, 32)]
-    np.testing.assert_allclose(finding.peaks(maps, -3), expected, atol=1e-4)
-
-
-def test_distinct_keeps_the_better_of_two_that_overlap():
-    boxes = [(0, 0, 10, 10), (1, 1, 11, 11), (9, 0, 19, 10)]
-    assert finding.distinct(boxes, [0.5, 0.6, 0.9]) == [2, 1]
-    assert finding.distinct(boxes, [0.0, 0.0, 0.0]) == [0, 2]
+def test_without_a_face_head_only_what_the_finder_accepts_is_a_candidate():
+    maps, finder = quiet_maps(40, 40), StandInSquareFinder()
+    for column, logit in ((5, 1), (15, 2)):
+        fire(maps, column, 5, logit, 8 * column, 40, 32, 32)
+    finder.run_finder = lambda frames: maps[None]
+    pipeline = Pipeline(finder, TINY.landmarks._replace(rejection=None), FINDER)
+    assert [one.logit for one in pipeline.find(np.zeros((320, 320, 3), np.uint8))] == [2]

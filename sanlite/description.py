@@ -1,0 +1,114 @@
+"""model.json as typed records. Every check of its types and ranges is here."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sanlite.errors import BundleError
+from sanlite.geometry import CropRule
+from sanlite.schemes import Scheme, scheme_for
+
+#: The kinds of model that give landmarks, and the module that says how each one runs (see `sanlite.kinds`).
+LANDMARK_KINDS = {"san": "sanlite.kinds", "agents": "sanlite.agents.kind"}
+
+
+class Decode(NamedTuple):
+    """How a heatmap becomes a point and a score."""
+
+    factor: int  # of the bicubic upsampling
+    score: str  # "sigmoid" of the peak over the temperature, or "clip" the peak to 0..1
+    temperature: float
+
+
+class Rejection(NamedTuple):
+    """How the landmark network's face logit and the finder's decide together."""
+
+    weight: float  # the landmark network's share
+    threshold: float  # the least confidence of a face
+
+
+class LandmarkModel(NamedTuple):
+    scheme: Scheme
+    crop: CropRule
+    decode: Decode | None  # None without heatmaps
+    rejection: Rejection | None  # None without a face head
+    compact: bool  # False for the paper's size and a transformer, which take many times the memory
+
+
+class FinderModel(NamedTuple):
+    candidate_threshold: float  # the least probability that is passed on to the landmark network
+    threshold: float  # the least probability of a face, where that network has no face head
+    landmark_shift: float  # from a box's centre down to the landmarks', in the box's height
+    landmark_scale: float  # the landmarks' size over the box's
+
+
+class Description(NamedTuple):
+    """A bundle of another kind, such as the style generators, has neither record."""
+
+    landmarks: LandmarkModel | None
+    finder: FinderModel | None
+
+
+_Range = tuple[Any, str, Callable[[Any], bool]]  # the types, the range in words, and its test
+_TEXT: _Range = str, "", lambda value: True
+_TABLE: _Range = dict, "", lambda value: True
+_COUNT: _Range = int, "at least 1", lambda value: value >= 1
+_SIZE: _Range = int, "from 1 to 16384", lambda value: 1 <= value <= 16384
+_FINITE: _Range = (int, float), "finite", lambda value: -math.inf < value < math.inf
+_POSITIVE: _Range = (int, float), "above 0 and finite", lambda value: 0 < value < math.inf
+_MARGIN: _Range = (int, float), "above -0.5 and finite", lambda value: -0.5 < value < math.inf
+_SHARE: _Range = (int, float), "from 0 to 1", lambda value: 0 <= value <= 1
+_PROBABILITY: _Range = (int, float), "above 0 and below 1", lambda value: 0 < value < 1
+
+
+def _one_of(*choices: str) -> _Range:
+    return str, " or ".join(choices), choices.__contains__
+
+
+def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Description:
+    """Check the content of the model.json at `path`."""
+
+    def field(name: str, allowed: _Range) -> Any:
+        value: Any = meta
+        for key in name.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        types, words, test = allowed
+        if not isinstance(value, types):
+            raise BundleError(f"{path}: damaged, {name} is missing or of the wrong type")
+        if not test(value):
+            raise BundleError(f"{path}: damaged, {name} is {value!r} and must be {words}")
+        return value
+
+    if (version := field("format_version", _COUNT)) > newest_version:
+        raise BundleError(
+            f"{path}: format version {version} is newer than this sanlite reads ({newest_version}); "
+            "upgrade sanlite"
+        )
+    field("name", _TEXT)
+    field("files", _TABLE)
+    kind, architecture = field("kind", _TEXT), field("architecture", _TABLE)
+    if kind == "finder":
+        finder = FinderModel(
+            field("candidate_threshold", _PROBABILITY),
+            field("threshold", _SHARE),
+            field("landmark_box.shift", _FINITE),
+            field("landmark_box.scale", _POSITIVE),
+        )
+        return Description(None, finder)
+    if kind not in LANDMARK_KINDS:
+        return Description(None, None)
+
+    square = field("crop.rule", _one_of("square", "stretch")) == "square"
+    field(*(("crop.scale", _POSITIVE) if square else ("crop.margin", _MARGIN)))
+    crop = CropRule.from_meta(meta["crop"], field("input_size", _SIZE))
+    decode = rejection = None
+    if kind == "san":
+        factor, score = field("decode.factor", _COUNT), field("decode.score", _one_of("sigmoid", "clip"))
+        decode = Decode(factor, score, field("decode.temperature", _POSITIVE) if score == "sigmoid" else 1.0)
+    if meta.get("rejection") is not None:
+        rejection = Rejection(field("rejection.weight", _SHARE), field("rejection.threshold", _SHARE))
+    trunk = field("architecture.trunk", _TABLE) if "trunk" in architecture else {}
+    compact = architecture.get("size") != "paper" and "transformer" not in trunk
+    scheme = scheme_for(field("landmarks.count", _SIZE))
+    return Description(LandmarkModel(scheme, crop, decode, rejection, compact), None)

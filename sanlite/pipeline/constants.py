@@ -1,0 +1,35 @@
+"""The pipeline's constants. Those that depend on a model's weights are in its model.json."""
+
+import math
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    # What the finder sees. Lengths are in its own pixels.
+    view_side: int = 320  # the long side of the default view
+    smallest_face: int = 16
+    max_enlargement: int = 2
+    level_ratio: int = 4  # between the scales at which a large frame is searched
+    tile: int = 1024  # the largest view, which bounds memory
+    tile_margin: int = 64  # context round the part that a tile answers for
+    largest_tiled_face: int = 160  # a larger one may be cut by a tile's edge, and is left to the next level
+
+    # Which of its peaks become candidates, by their probability.
+    lowest_threshold: float = 0.1  # however low `min_confidence` is
+    small_face_threshold: float = 0.15  # with `min_face`, since the finder is unsure of its smallest faces
+    max_overlap: float = 0.35  # two boxes with a higher IoU show the same face
+
+    # A crop is poor, and gets a second pass, beyond any of these. Chosen on validation faces.
+    max_shift: float = 0.07  # of the face's size
+    max_zoom: float = 1.12
+    max_roll: float = math.radians(15)
+    second_pass_margin: float = 1.0  # how far below the threshold, as a logit, a face still gets one
+    blend_sharpness: float = 20.0  # a pass whose mean score is higher by 0.1 counts e^2 times as much
+    least_fit: float = 1 / 3  # of the first box: points that huddle together must not shrink the crop further
+
+    # The box of a found face. Fitted to WIDER FACE's training scenes.
+    forehead: float = 0.32  # above the landmarks, in their height
+    landmarks_share: float = 0.8  # of the box; the rest is the finder's
+
+
+CONSTANTS = Constants()

@@ -1,0 +1,279 @@
+"""Frames to Faces, from top to bottom: find, crop, locate, second pass, score.
+
+The work for each face is done in plain floats, since one numpy call costs as much as fifty float operations.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from sanlite.backends.base import Backend, Located
+from sanlite.description import FinderModel, LandmarkModel
+from sanlite.errors import SanliteError
+from sanlite.faces import Faces
+from sanlite.geometry import Box, RotatedBox, ShapeModel, non_max_suppression, rotated_boxes
+from sanlite.image import Frame
+from sanlite.pipeline.constants import CONSTANTS
+from sanlite.pipeline.views import plan_views
+
+CLOSED = "this Detector is closed; make a new one"
+_LOGIT = attrgetter("logit")
+
+
+class Candidate(NamedTuple):
+    """A place that may hold a face."""
+
+    logit: float  # the finder's
+    box: Box  # the finder's or the caller's
+    placement: RotatedBox  # where the landmarks are likely to be
+
+
+class Scene(NamedTuple):
+    """One frame and its candidates."""
+
+    frame: Frame
+    candidates: list[Candidate]
+    given: bool  # whether the caller gave them, so that each is a face and their order stands
+
+
+@dataclass(slots=True, eq=False)
+class Detection:
+    """A candidate that the landmark network has seen."""
+
+    frame: Frame
+    candidate: Candidate
+    row: int  # of its points and scores
+    face_logit: float  # the landmark network's
+    fitted: RotatedBox  # round its points
+    poor_crop: bool  # a second pass is still due
+    logit: float = 0.0  # of both networks together
+    confidence: float = 1.0
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """Its inputs are already checked. It keeps nothing between calls, so threads can share it."""
+
+    backend: Backend
+    model: LandmarkModel
+    finder: FinderModel
+    shape: ShapeModel | None = None
+    min_face: float | None = None
+    max_faces: int | None = None
+    any_rotation: bool = False
+    min_confidence: float | None = None
+    closed: bool = False
+
+    def __post_init__(self) -> None:
+        scheme, rejection = self.model.scheme, self.model.rejection
+        self._weight, self._threshold = rejection or (0.0, self.finder.threshold)
+        # Each candidate costs a landmark pass, so faint ones are tried only for a caller who wants them.
+        floor = self.finder.candidate_threshold
+        if self.min_face is not None:
+            floor = min(floor, CONSTANTS.small_face_threshold)
+        if self.min_confidence is not None:
+            floor = min(floor, max(self.min_confidence, CONSTANTS.lowest_threshold))
+            self._threshold = self.min_confidence
+        self._floor = math.log(floor / (1 - floor))
+        jaw = scheme.regions.get("jaw", ())
+        self._eyes_and_chin = np.array([*scheme.eyes, jaw[len(jaw) // 2]]) if scheme.eyes and jaw else None
+        self._has_outline = len(jaw) > 1  # a chin alone does not say how wide the face is
+
+    def find(self, frame: Frame) -> list[Candidate]:
+        """The finder's candidates. A face comes once for each quarter turn that shows it."""
+        if self.closed:
+            raise SanliteError(CLOSED)
+        views, tiles = plan_views(frame.shape[0], frame.shape[1], self.min_face, self.any_rotation)
+        _, _, shift, scale = self.finder
+        turns: dict[int, list[Candidate]] = {}
+        for tile, peaks in zip(tiles, self.backend.peaks(frame, views, self._floor), strict=True):
+            quarters, (a, b, left, c, d, top), columns, rows, largest_area = tile
+            found, roll = turns.setdefault(quarters, []), quarters * math.pi / 2
+            for column, row, logit, u, v, width, height in peaks:
+                if column not in columns or row not in rows or width * height > largest_area:
+                    continue
+                if not self._weight and sigmoid(logit) < self._threshold:
+                    continue  # with no face head, nothing could save it later
+                x, y = a * u + b * v + left, c * u + d * v + top
+                half_x, half_y = abs(a * width + b * height) / 2, abs(c * width + d * height) / 2
+                side, down = scale * 2 * math.sqrt(half_x * half_y), shift * height
+                placement = RotatedBox(x + b * down, y + d * down, side, side, roll)
+                found.append(Candidate(logit, (x - half_x, y - half_y, x + half_x, y + half_y), placement))
+        candidates = []
+        for found in turns.values():
+            if len(found) > 1:
+                found.sort(key=_LOGIT, reverse=True)
+                found = non_max_suppression(found, [one.box for one in found], CONSTANTS.max_overlap)
+            candidates += found
+        return candidates
+
+    def run(self, scenes: Sequence[Scene], landmarks: list[int] | None = None) -> list[Faces]:
+        """The faces of each scene, with all their points or only `landmarks`."""
+        points, scores, found = self.detect(scenes, landmarks)
+        results = []
+        for scene, faces in zip(scenes, found, strict=True):
+            refine_boxes = self._has_outline and not (scene.given or self.backend.one_pass)
+            rows, boxes, confidence = [], [], []
+            for face in faces:
+                rows.append(face.row)
+                boxes.append(
+                    face_box(face.candidate.box, face.fitted) if refine_boxes else face.candidate.box
+                )
+                confidence.append(face.confidence)
+            if rows:
+                index = np.array(rows)
+                arrays = np.array(boxes, np.float32), np.array(confidence, np.float32)
+                results.append(Faces(points.take(index, 0), scores.take(index, 0), *arrays))
+            else:
+                results.append(Faces.empty(points.shape[1]))
+        return results
+
+    def detect(
+        self, scenes: Sequence[Scene], landmarks: list[int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray, list[list[Detection]]]:
+        """Points and scores with a row for every candidate, and for each scene those that are faces."""
+        if self.closed:
+            raise SanliteError(CLOSED)
+        frames, placements = [], []
+        for frame, candidates, _ in scenes:
+            for candidate in candidates:
+                frames.append(frame)
+                placements.append(candidate.placement)
+        if not frames:
+            count = len(landmarks) if landmarks else self.model.scheme.count
+            return np.empty((0, count, 2)), np.empty((0, count)), [[] for _ in scenes]
+
+        # Crop and locate: the candidates of all scenes in one batch.
+        one_pass, affines = self.backend.one_pass, self.model.crop.affines(placements)
+        points, scores, face_logits = self.locate(frames, affines, landmarks if one_pass else None)
+        fitted = placements if one_pass else self.fit(placements, points)
+        logits, row, ranked = face_logits.tolist(), 0, []
+        for frame, candidates, given in scenes:
+            seen = []
+            for candidate in candidates:
+                poor = not one_pass and self.is_poor(candidate.placement, fitted[row])
+                seen.append(Detection(frame, candidate, row, logits[row], fitted[row], poor))
+                row += 1
+            ranked.append(self._rank(seen, given, first_pass=True))
+
+        # Second pass, for the best `max_faces`. One that it rejects gives its place to the next, so it loops.
+        found, again = [], []
+        for scene, faces in zip(scenes, ranked, strict=True):
+            found.append(faces if scene.given else faces[: self.max_faces])
+            again += [face for face in found[-1] if face.poor_crop]
+        while again:
+            self._second_pass(again, points, scores)
+            redone, again = set(again), []
+            for index, scene in enumerate(scenes):
+                if not redone.isdisjoint(found[index]):
+                    faces = self._rank(ranked[index], scene.given, first_pass=False)
+                    found[index] = faces if scene.given else faces[: self.max_faces]
+                    again += [face for face in found[index] if face.poor_crop]
+
+        if landmarks and not one_pass:
+            points, scores = points.take(landmarks, 1), scores.take(landmarks, 1)
+        return points, scores, found
+
+    def locate(self, frames: list[Frame], affines: np.ndarray, landmarks: list[int] | None = None) -> Located:
+        """One pass of the landmark network and the shape model, over (N, 2, 3) crops."""
+        if self.closed:
+            raise SanliteError(CLOSED)
+        located = self.backend.locate(frames, affines, landmarks)
+        if self.shape is None:
+            return located
+        return Located(self.shape(located.points), located.scores, located.face_logit)
+
+    def fit(self, placements: Sequence[RotatedBox], points: np.ndarray) -> list[RotatedBox]:
+        """Where faces really are, by the (N, K, 2) points that were found at `placements`."""
+        if self._eyes_and_chin is None:
+            rolls = [placement.roll for placement in placements]
+        else:
+            # The line between the eyes gives the roll, but it is short in a profile. So the line from between
+            # the eyes to the chin is turned by 90 degrees, to point the same way, and added to it.
+            rolls = []
+            for (x0, y0), (x1, y1), (chin_x, chin_y) in points.take(self._eyes_and_chin, 1).tolist():
+                down_x, down_y = chin_x - (x0 + x1) / 2, chin_y - (y0 + y1) / 2
+                rolls.append(math.atan2(y1 - y0 - down_x, x1 - x0 + down_y))
+        fitted, least = rotated_boxes(points, rolls), CONSTANTS.least_fit
+        for row, (_, _, width, height, _) in enumerate(placements):
+            box = fitted[row]
+            if box.width < least * width or box.height < least * height:
+                width, height = max(box.width, least * width), max(box.height, least * height)
+                fitted[row] = box._replace(width=width, height=height)
+        return fitted
+
+    def is_poor(self, used: RotatedBox, fitted: RotatedBox) -> bool:
+        """Whether a crop was far enough from its face to be worth another pass."""
+        x, y, width, height, roll = used
+        true_x, true_y, true_width, true_height, true_roll = fitted
+        if self.model.crop.square:
+            width = height = width if width > height else height
+            true_width = true_height = true_width if true_width > true_height else true_height
+        zoom = CONSTANTS.max_zoom
+        return not (
+            1 / zoom < true_width / width < zoom
+            and 1 / zoom < true_height / height < zoom
+            and math.hypot(true_x - x, true_y - y) < CONSTANTS.max_shift * true_width
+            and abs(math.remainder(true_roll - roll, math.tau)) < CONSTANTS.max_roll
+        )
+
+    def _second_pass(self, faces: list[Detection], points: np.ndarray, scores: np.ndarray) -> None:
+        """Crop again, centred, scaled and upright by the first points, and blend the result into theirs."""
+        affines = self.model.crop.affines([face.fitted for face in faces])
+        second = self.locate([face.frame for face in faces], affines)
+        # The mean of the two passes beats either, unless one went astray, which its scores show.
+        rows = np.array([face.row for face in faces])
+        first_points, first_scores = points.take(rows, 0), scores.take(rows, 0)
+        gain = second.scores - first_scores
+        sharpness = CONSTANTS.blend_sharpness / gain.shape[1]
+        share = np.array([[sigmoid(sharpness * total)] for total in gain.sum(1).tolist()], np.float32)
+        scores[rows] = first_scores + share * gain
+        points[rows] = blended = first_points + share[..., None] * (second.points - first_points)
+        fitted = self.fit([face.candidate.placement for face in faces], blended)
+        for face, logit, box in zip(faces, second.face_logit.tolist(), fitted, strict=True):
+            face.face_logit, face.fitted, face.poor_crop = (face.face_logit + logit) / 2, box, False
+
+    def _rank(self, seen: list[Detection], given: bool, first_pass: bool) -> list[Detection]:
+        """Score detections. All that a caller gave stay; else each face stays once, the best first.
+
+        One that falls a little short of the threshold stays while its second pass is due.
+        """
+        weight, threshold = self._weight, self._threshold
+        if given:
+            for face in seen:
+                face.confidence = sigmoid(face.face_logit) if weight else 1.0
+            return seen
+        kept = []
+        for face in seen:
+            face.logit = logit = (1 - weight) * face.candidate.logit + weight * face.face_logit
+            face.confidence = sigmoid(logit)
+            if face.confidence >= threshold or sigmoid(logit + CONSTANTS.second_pass_margin) >= threshold:
+                kept.append(face)
+        if len(kept) > 1:
+            kept.sort(key=_LOGIT, reverse=True)
+            # Seen at a wrong turn, a face keeps its box but not its points. Within a turn, `find` did this.
+            if first_pass and self.any_rotation:
+                kept = non_max_suppression(kept, [one.candidate.box for one in kept], CONSTANTS.max_overlap)
+            # Two boxes can also lead to the same points.
+            kept = non_max_suppression(kept, [one.fitted.square() for one in kept], CONSTANTS.max_overlap)
+        return [face for face in kept if face.poor_crop or face.confidence >= threshold]
+
+
+def face_box(found: Box, fitted: RotatedBox) -> Box:
+    """The finder's box, corrected by the landmarks, which come from a far closer look at the face."""
+    x, y, width, height, roll = fitted
+    cos, sin, forehead = math.cos(roll), math.sin(roll), CONSTANTS.forehead * height
+    x, y, height = x + sin * forehead / 2, y - cos * forehead / 2, height + forehead
+    # A face is nearer an ellipse than a rectangle, so its box grows less as it rolls.
+    across, down = math.hypot(cos * width, sin * height) / 2, math.hypot(sin * width, cos * height) / 2
+    (x0, y0, x1, y1), share = found, CONSTANTS.landmarks_share
+    x0, x1 = x0 + share * (x - across - x0), x1 + share * (x + across - x1)
+    return x0, y0 + share * (y - down - y0), x1, y1 + share * (y + down - y1)
+
+
+def sigmoid(logit: float) -> float:
+    return 0.5 + 0.5 * math.tanh(logit / 2)  # the usual form overflows

@@ -1,0 +1,78 @@
+"""Which views of a frame the finder sees: scaled, turned by quarters, and cut into tiles where large."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sanlite.backends.base import View
+from sanlite.backends.peaks import STRIDE
+from sanlite.pipeline.constants import CONSTANTS
+
+
+class Tile(NamedTuple):
+    """Where a view lies, and which of its peaks count."""
+
+    quarters: int  # a face that is upright in the view is turned this often in the frame
+    affine: list[float]  # the view's, row by row
+    columns: range  # of the finder's maps
+    rows: range
+    largest_area: float
+
+
+@lru_cache(maxsize=64)
+def plan_views(
+    height: int, width: int, min_face: float | None, any_rotation: bool
+) -> tuple[tuple[View, ...], tuple[Tile, ...]]:
+    """The views of a frame of this size, and a tile for each.
+
+    `min_face` sets the finest scale. Coarser ones follow until the frame fits the default view, so large
+    faces are still found, for a fifteenth more work.
+    """
+    long_side = max(height, width)
+    finest = CONSTANTS.smallest_face / min_face if min_face else CONSTANTS.view_side / long_side
+    scales = [min(finest, CONSTANTS.max_enlargement)]
+    while round(scales[-1] * long_side) > CONSTANTS.view_side:
+        scales.append(scales[-1] / CONSTANTS.level_ratio)
+    turns = range(4 if any_rotation else 1)
+    pairs = [pair for turn in turns for scale in scales for pair in _level(height, width, scale, turn)]
+    views, tiles = zip(*pairs, strict=True)
+    return views, tiles
+
+
+def _level(height: int, width: int, scale: float, quarters: int) -> Iterator[tuple[View, Tile]]:
+    across, down = (height, width) if quarters % 2 else (width, height)
+    size = np.maximum(np.rint([across * scale, down * scale]), 1).astype(int)
+    cos, sin = ((1, 0), (0, 1), (-1, 0), (0, -1))[quarters]
+    linear = np.array([[cos, -sin], [sin, cos]]) * [across, down] / size
+    origin = np.array([width - 1, height - 1]) / 2 - linear @ (size - 1) / 2
+    largest = CONSTANTS.largest_tiled_face if size.max() > CONSTANTS.tile else math.inf
+    for top, tall, rows in _spans(int(size[1])):
+        for left, wide, columns in _spans(int(size[0])):
+            affine = np.column_stack([linear, origin + linear @ [left, top]]).astype(np.float32)
+            view = View(affine, wide, tall, _padded(wide), _padded(tall))
+            yield view, Tile(quarters, affine.ravel().tolist(), columns, rows, largest**2)
+
+
+def _padded(length: int) -> int:
+    return -(-length // 32) * 32
+
+
+def _spans(length: int) -> list[tuple[int, int, range]]:
+    """Equal tiles along one axis: each one's start, length, and the cells that it answers for."""
+    if length <= CONSTANTS.tile:
+        return [(0, length, range(_padded(length) // STRIDE))]
+    margin = CONSTANTS.tile_margin
+    inner = length - 2 * margin
+    count = math.ceil(inner / (CONSTANTS.tile - 2 * margin))
+    pitch = _padded(math.ceil(inner / count))
+    count = math.ceil(inner / pitch)
+    tile = pitch + 2 * margin
+    # Neighbours share two cells, so a face on the seam is found twice and merged, never lost.
+    first, last = margin // STRIDE - 1, (tile - margin) // STRIDE + 1
+    return [
+        (i * pitch, tile, range(first if i else 0, last if i < count - 1 else tile // STRIDE))
+        for i in range(count)
+    ]
