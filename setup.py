@@ -1,9 +1,10 @@
-"""Everything is declared in pyproject.toml, except that the wheel also carries the bundles of models/."""
+"""What pyproject.toml cannot declare: the native backend, and the bundles of models/ in the wheel."""
 
 import shutil
+from glob import glob
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 
@@ -18,4 +19,16 @@ class BuildWithModels(build_py):
             shutil.copytree(description.parent, target / description.parent.name)
 
 
-setup(cmdclass={"build_py": BuildWithModels})
+NATIVE = Extension(
+    "sanlite.backends.native._core",
+    sorted(glob("sanlite/backends/native/*.cpp")),
+    depends=sorted(glob("sanlite/backends/native/*.h")),
+    # No -march: each kernel's file names its own instruction set, so a wheel runs on any CPU of its kind.
+    # Fused multiply-adds would round differently on some of them.
+    extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
+    extra_link_args=["-pthread"],
+    language="c++",
+    optional=True,  # without a compiler, sanlite predicts on ONNX Runtime
+)
+
+setup(cmdclass={"build_py": BuildWithModels}, ext_modules=[NATIVE])

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 META = "model.json"
 WEIGHTS = "weights.safetensors"
 OWN_FINDER = "built-finder"  # in a built folder: the finder's bundle, unless it is the shipped one
+LAYERS = "layers.npz"  # what the native backend runs
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the models inside the package; a checkout keeps them beside it.
@@ -52,7 +53,9 @@ class Bundle:
     @property
     def digest(self) -> str:
         """Names these very weights and settings, wherever the folder lies."""
-        return hashlib.sha256(json.dumps(self.meta, sort_keys=True).encode()).hexdigest()
+        # The layer list follows from the other files, so gaining one keeps a model's journals and engines.
+        files = {name: checksum for name, checksum in self.meta["files"].items() if name != LAYERS}
+        return hashlib.sha256(json.dumps({**self.meta, "files": files}, sort_keys=True).encode()).hexdigest()
 
     def has(self, name: str) -> bool:
         return name in self.meta["files"]

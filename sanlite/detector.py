@@ -27,7 +27,7 @@ class Detector:
 
     Args:
         model: "san", "san-tiny", "agents", a bundle's folder, or a folder that `sanlite build` wrote.
-        backend: "onnxruntime", "tensorrt" or "torch". "auto" takes the fastest that works without a build.
+        backend: "native", "onnxruntime", "tensorrt" or "torch". "auto" takes the fastest that is ready.
         device: "cpu", "cuda" or "cuda:N".
         precision: "fp32", "fp16" or "int8".
         threads: CPU threads for the networks; by default the cores that the process may use, up to 4.

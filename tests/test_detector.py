@@ -60,8 +60,8 @@ def test_every_model_puts_its_points_on_the_face(model, portrait):
 
 
 def test_the_default_is_san_and_says_what_it_took():
-    expected = "Detector('san', backend='onnxruntime', device='cpu', precision='int8')"
-    assert repr(Detector(device="cpu")) == expected
+    expected = "Detector('san', backend='{}', device='cpu', precision='int8')"
+    assert repr(Detector(device="cpu")) in map(expected.format, ("native", "onnxruntime"))
 
 
 def test_every_kind_of_source_gives_the_same_face(tiny, portrait, portrait_path):
@@ -233,4 +233,4 @@ def test_a_damaged_bundle_names_the_file_and_the_cause(tiny, tmp_path, file, dam
     folder = shutil.copytree(tiny.bundle.folder, tmp_path / "copy")
     damage(folder / file)
     with pytest.raises(BundleError, match=f"copy/{file}.*{cause}"):
-        Detector(folder, device="cpu")
+        Detector(folder, "onnxruntime", "cpu")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sanlite.backends.peaks import Peak, decode_peaks
+from sanlite.errors import InputError
 from sanlite.image import Frame
 
 AFTER_FORK = "a GPU Detector cannot be used after a fork: start workers with the 'spawn' method"
@@ -36,7 +37,7 @@ class Located(NamedTuple):
 class Backend(ABC):
     """A finder and a landmark network on one runtime. Any thread may call it."""
 
-    name: str  # "onnxruntime", "tensorrt" or "torch"
+    name: str  # "native", "onnxruntime", "tensorrt" or "torch"
     device: str  # "cpu" or "cuda:N"
     precision: str  # "fp32", "fp16" or "int8"
     #: True where each landmark has a cost of its own. Only those asked for are then computed, and since they
@@ -64,3 +65,12 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free what the runtime holds. Closing twice is harmless."""
+
+    def on_host(self, frame: Frame) -> np.ndarray:
+        """The frame, for a backend that crops on the CPU."""
+        if not isinstance(frame, np.ndarray):
+            raise InputError(
+                f"the image is in GPU memory, but {self.name} on {self.device} reads the host's: "
+                "copy it there, or use backend='tensorrt' or 'torch' with device='cuda'"
+            )
+        return frame

@@ -9,7 +9,6 @@ import numpy as np
 from sanlite import geometry
 from sanlite.backends.base import Backend, Located, View
 from sanlite.bundle import Bundle
-from sanlite.errors import InputError
 from sanlite.image import Frame
 
 
@@ -67,14 +66,6 @@ class HostBackend(Backend):
         for index, frame in enumerate(frames):
             geometry.crop(self.on_host(frame), affines[index], size, size, crops[index])
         return crops
-
-    def on_host(self, frame: Frame) -> np.ndarray:
-        if not isinstance(frame, np.ndarray):
-            raise InputError(
-                f"the image is in GPU memory, but {self.name} on {self.device} reads the host's: "
-                "copy it there, or use backend='tensorrt' or 'torch' with device='cuda'"
-            )
-        return frame
 
     def warmup(self) -> None:
         self.run_finder(np.zeros((1, 256, 320, 3), np.uint8))

@@ -1,17 +1,19 @@
 """Opening the backend that was asked for, or for "auto" the fastest that works."""
 
 import ctypes
+import platform
 import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from sanlite import graphs
+from sanlite.backends import native
 from sanlite.backends.base import Backend
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError, InputError, require
 
-BACKENDS = ("auto", "onnxruntime", "tensorrt", "torch")
+BACKENDS = ("auto", "native", "onnxruntime", "tensorrt", "torch")
 PRECISIONS = ("auto", *graphs.PRECISIONS)
 
 
@@ -32,6 +34,10 @@ def open_backend(
         raise InputError(f"device is {device!r}; expected auto, cpu, cuda or cuda:N")
     if (backend, device) == ("tensorrt", "cpu"):
         raise BackendError("tensorrt runs on a GPU only; use device='cuda', or backend='onnxruntime'")
+    if backend == "native":
+        if device.startswith("cuda"):
+            raise BackendError("the native backend runs on the CPU only; use device='cpu', or backend='auto'")
+        return native.NativeBackend(bundle, finder, precision, threads)
     if bundle.kind == "agents":
         from sanlite.agents.backend import open_agents
 
@@ -59,6 +65,13 @@ def _has_driver() -> bool:
 
 
 def _open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threads: int | None) -> Backend:
+    # The Arm kernels give the same results, but have not been timed beside ONNX Runtime.
+    if (
+        backend == "auto"
+        and platform.machine() == "x86_64"
+        and not native.obstacle(bundle, finder, precision)
+    ):
+        return native.NativeBackend(bundle, finder, precision, threads)
     if backend == "torch" or (backend == "auto" and not bundle.has(graphs.FLOAT_GRAPH)):
         require("torch", "export")
         from sanlite.backends.torch.cpu import TorchBackend

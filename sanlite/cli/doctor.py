@@ -36,7 +36,13 @@ def command(model: str, device: str) -> None:
     _show("reference", reference)
     failed = reference.state != "ok"
     on_gpu = [(backend, device) for backend in ("tensorrt", "torch", "onnxruntime")]
-    for backend, where in [("onnxruntime", "cpu"), ("torch", "cpu"), *on_gpu, ("auto", "auto")]:
+    for backend, where in [
+        ("native", "cpu"),
+        ("onnxruntime", "cpu"),
+        ("torch", "cpu"),
+        *on_gpu,
+        ("auto", "auto"),
+    ]:
         outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto"), reference)
         _show("auto" if backend == "auto" else f"{backend}, {where}", outcome)
         failed |= outcome.state == "FAILED"

@@ -57,15 +57,21 @@ def stages(backend: Backend, call: Callable[[], object], seconds: float) -> dict
     find = "find" if hasattr(backend, "run_finder") else "peaks"
     # A backend's method, the network call inside it, and the names of the rest and of that call.
     parts = (find, "run_finder", "resize", "finder"), ("locate", "run_landmarks", "crop", "landmarks")
+    own_clocks = getattr(backend, "seconds_spent", dict)  # the native backend times its crops itself
     with _clocked(backend, [name for part in parts for name in part[:2] if hasattr(backend, name)]) as spent:
+        start = own_clocks()
         for total in _timed_calls(call, seconds):
+            end = own_clocks()
             for outer, inner, before, network in parts:
+                if outer in spent and before in end:
+                    spent[inner] = spent[outer] - 1e3 * (end[before] - start[before])
                 if inner in spent:
                     samples[before].append(spent[outer] - spent[inner])
                 if outer in spent:
                     samples[network].append(spent.get(inner, spent[outer]))
             samples["other"].append(total - sum(spent.get(outer, 0) for outer, *_ in parts))
             spent.clear()
+            start = end
     return {name: float(np.median(times)) for name, times in samples.items()}
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from sanlite.bundle import open_bundle, write_meta
+from sanlite.bundle import LAYERS, open_bundle, write_meta
 from sanlite.errors import InputError, require
 from sanlite.files import StrPath, atomic
 from sanlite.graphs import AGGREGATE_GRAPH, FLOAT_GRAPH, INT8_GRAPH, RANGES
 
 
 def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
-    """Write the ONNX files and int8 ranges into a bundle that holds weights, and renew its checksums.
+    """Add the ONNX files, int8 ranges and native layers to a bundle of weights, and renew its checksums.
 
     `calibration` holds typical inputs as uint8 BGR (N, H, W, 3): a few hundred crops, or frames for a finder.
     Without it the bundle has no int8.
@@ -23,6 +23,7 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
     from sanlite.export.networks import float_graph
     from sanlite.graphs import parts
     from sanlite.graphs.derive import convert, prepare
+    from sanlite.graphs.native import to_layers
 
     bundle = open_bundle(Path(folder))
     meta = bundle.meta
@@ -39,7 +40,9 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
         files[RANGES] = json.dumps(ranges).encode()
         fused = prepare(parts.cut(graph, meta, "fused"))
         files[INT8_GRAPH] = convert(fused, meta, ranges, "int8", "points", "onnxruntime").serialise()
-    for name in {AGGREGATE_GRAPH, INT8_GRAPH, RANGES} - files.keys():  # made from earlier weights
+        if layers := to_layers(fused, ranges):
+            files[LAYERS] = layers.serialise()
+    for name in {AGGREGATE_GRAPH, INT8_GRAPH, LAYERS, RANGES} - files.keys():  # made from earlier weights
         (bundle.folder / name).unlink(missing_ok=True)
     for name, content in files.items():
         with atomic(bundle.folder / name) as temporary:

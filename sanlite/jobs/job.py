@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sanlite.backends.onnxruntime.cpu import usable_cores
+from sanlite.backends.cores import usable_cores
 from sanlite.bundle import Bundle, open_bundle, open_finder
 from sanlite.detector import Detector
 from sanlite.errors import InputError

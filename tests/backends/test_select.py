@@ -104,7 +104,7 @@ def test_a_bundle_without_graphs_runs_on_torch(stand_in_gpu, tiny, portrait, tmp
 )
 def test_threads_follow_the_cores_that_the_process_may_use(monkeypatch, tmp_path, cores, quota, threads):
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(onnxruntime.cpu, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("sanlite.backends.cores._QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(cores), raising=False)
     assert onnxruntime.session_options(None).intra_op_num_threads == threads
     assert onnxruntime.session_options(7).intra_op_num_threads == 7

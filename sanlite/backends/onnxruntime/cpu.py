@@ -1,37 +1,23 @@
 """ONNX Runtime on the CPU: the default backend."""
 
 import ctypes
-import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
 from sanlite import graphs
+from sanlite.backends.cores import thread_count
 from sanlite.backends.host import HostBackend
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 
-MAX_DEFAULT_THREADS = 4  # the layers are too small to share among more
-_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-
-def usable_cores() -> int:
-    """The cores that this process may use: its affinity, cut to its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = _QUOTA.read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # no such file, or a quota of "max"
-        return cores
-
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or min(usable_cores(), MAX_DEFAULT_THREADS)
+    options.intra_op_num_threads = thread_count(threads)
     options.log_severity_level = 3
     # Workers may spin from one layer to the next, but between runs the cores are the caller's.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -1,0 +1,46 @@
+// x86-64 with the 256-bit dot products of AVX-VNNI: Intel's laptops and desktops from Alder Lake.
+#include "kernels.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+
+namespace sanlite {
+namespace {
+
+bool supported() {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // Clang's __builtin_cpu_supports learned this one late
+    return __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1U << 4);
+}
+
+// Products of 16 bits run at half the rate of those of 8, so only F(4,3) on wide layers gains.
+Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd4 : Method::direct; }
+
+BEGIN_TARGET("avx2,avxvnni")
+#include "vector_256.h"
+
+// Without this, GCC copies every sum to a second register in each step.
+inline Ints pinned(Ints sums) {
+    asm("" : "+v"(sums));
+    return sums;
+}
+
+inline Ints dot_shorts(Ints sums, Ints inputs, Ints weights) {
+    return pinned(Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(inputs), __m256i(weights))));
+}
+
+inline Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {
+    return pinned(Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(inputs), __m256i(weights))));
+}
+
+#include "vector_layers.h"
+#include "vector_winograd.h"
+#include "vector_decode.h"
+END_TARGET
+
+}  // namespace
+
+const Kernels AVX_VNNI = {"avx-vnni", supported, method, false, convolve, add, crop_avx2, decode};
+
+}  // namespace sanlite
+#endif

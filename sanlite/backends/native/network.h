@@ -1,0 +1,91 @@
+// A network: a checked list of layers, and the memory that one thread runs it in.
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+
+#include "kernels.h"
+
+namespace sanlite {
+
+enum Operation : int32_t { CONVOLVE, ADD, POOL };  // NOLINT(performance-enum-size): as stored
+constexpr int32_t NONE = -1;
+
+// One row of a bundle's layer list; sanlite/graphs/layers.py describes the fields.
+struct Layer {
+    int32_t operation;
+    std::array<int32_t, MAX_INPUTS> inputs;
+    int32_t addend, channels, kernel, stride, first_weight, first_bias, zero;
+    float scale, addend_scale, offset;
+};
+
+struct LayerList {
+    std::vector<Layer> layers;
+    std::vector<int8_t> weights;
+    std::vector<int32_t> biases;
+    std::vector<float> scales;
+};
+
+// Aligned bytes that only ever grow, so that a steady call allocates nothing.
+class Buffer {
+   public:
+    uint8_t* data() const { return data_.get(); }
+    void reserve(Int bytes);  // loses the contents if it grows
+
+   private:
+    std::unique_ptr<uint8_t, decltype(&std::free)> data_{nullptr, std::free};
+    Int size_ = 0;
+};
+
+struct Workspace {
+    std::vector<Buffer> slots;    // tensors that are never needed at the same time share one
+    std::vector<Tensor> tensors;  // the image, then each layer's output
+    Buffer scratch;
+    double crop_seconds = 0, decode_seconds = 0;  // in all calls so far
+};
+
+class Network {
+   public:
+    struct Shape {
+        Int channels;
+        Int reduction;  // image pixels to one of this tensor's, along each side; 0 if it is pooled to 1x1
+        Int pixel;      // stride in bytes
+        bool floats;
+        bool needs_border = false;
+        Int slot = 0;
+    };
+
+    // Throws std::invalid_argument for a list that does not fit together. Methods are chosen for an image of
+    // `usual_pixels`.
+    Network(const LayerList& list, const Kernels& chosen, Int usual_pixels);
+
+    // Lays out the tensors for an image of this size, and returns the image for the caller to fill.
+    Tensor prepare(Workspace& workspace, Int height, Int width) const;
+    // `seconds`, if given, gets each layer's time.
+    void run(Workspace& workspace, double* seconds = nullptr) const;
+
+    const Kernels& kernels;
+    std::vector<Shape> shapes;  // of each tensor
+    std::vector<Int> outputs;   // the float tensors, in order
+
+   private:
+    struct Weights {
+        Method method;
+        Int packed, biases;  // where they start
+    };
+
+    Shape check(const Layer& layer) const;
+    void assign_slots();
+
+    std::vector<Layer> layers_;
+    std::vector<Weights> weights_;
+    Buffer packed_;
+    std::vector<uint32_t> biases_;
+    std::vector<float> scales_;
+    Int slot_count_ = 0, scratch_bytes_ = 0, side_multiple_ = 1;
+};
+
+double seconds_now();
+void require(bool condition, const char* fault);
+
+}  // namespace sanlite

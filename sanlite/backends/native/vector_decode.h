@@ -1,0 +1,100 @@
+// The bicubic argmax, exactly and without the large map. It follows vector_layers.h.
+//
+// Between four cells' centres the upsampled surface is one Bezier patch, which lies below its highest control
+// point. So only the few patches whose bound reaches the best pixel so far are upsampled. Patch (j, i) has
+// the cells j - 2 to j + 1 and i - 2 to i + 1, with the edges repeated.
+
+INLINE const float* cell(const Tensor& heatmaps, Int y, Int x) {
+    return heatmaps.floats(std::clamp<Int>(y, 0, heatmaps.height - 1), std::clamp<Int>(x, 0, heatmaps.width - 1));
+}
+
+// The control points of the curve between the middle two of four cells. With a = -0.75, its slope at a cell
+// is three quarters of the difference of that cell's neighbours.
+INLINE void control_points(const Floats (&cells)[4], Floats (&points)[4]) {
+    points[0] = cells[1];
+    points[1] = cells[1] + (cells[2] - cells[0]) * 0.25F;
+    points[2] = cells[2] + (cells[1] - cells[3]) * 0.25F;
+    points[3] = cells[2];
+}
+
+// Writes every patch's bound for the heatmaps from `channel` on, a lane each. Returns the highest patches.
+SignedInts bound_patches(const Tensor& heatmaps, Int channel, Floats* bounds) {
+    Floats highest = Floats{} - INFINITY;
+    SignedInts best{};
+    for (Int i = 0; i <= heatmaps.width; ++i) {
+        const float* columns[4];
+        UNROLLED for (Int k = 0; k < 4; ++k) columns[k] = cell(heatmaps, 0, i - 2 + k) + channel;
+        Floats window[4][4] = {}, cells[4], points[4];  // the control points across the last four rows
+        for (Int j = -3; j <= heatmaps.height; ++j) {
+            const Int row = std::clamp<Int>(j + 1, 0, heatmaps.height - 1) * (heatmaps.row / 4);
+            UNROLLED for (Int k = 0; k < 4; ++k) cells[k] = load<Floats>(columns[k] + row);
+            control_points(cells, points);
+            Floats bound = Floats{} - INFINITY;
+            UNROLLED for (Int k = 0; k < 4; ++k) {
+                UNROLLED for (Int r = 0; r < 3; ++r) window[k][r] = window[k][r + 1];
+                window[k][3] = points[k];
+                control_points(window[k], cells);
+                bound = max(bound, max(max(cells[0], cells[1]), max(cells[2], cells[3])));
+            }
+            if (j < 0) continue;
+            const auto patch = int32_t(j * (heatmaps.width + 1) + i);
+            bounds[patch] = bound;
+            best = bound > highest ? SignedInts{} + patch : best;
+            highest = max(bound, highest);
+        }
+    }
+    return best;
+}
+
+void upsample_patch(const Tensor& heatmaps, const Bicubic& bicubic, Int channel, Int patch, Peak& peak) {
+    const Int factor = bicubic.factor, j = patch / (heatmaps.width + 1), i = patch % (heatmaps.width + 1);
+    const Int top = (j - 1) * factor + factor / 2, left = (i - 1) * factor + factor / 2;
+    const Int first_y = std::max<Int>(-top, 0), end_y = std::min(factor, heatmaps.height * factor - top);
+    const Int first_x = std::max<Int>(-left, 0), end_x = std::min(factor, heatmaps.width * factor - left);
+    const auto& w = bicubic.weights;
+    float cells[4][4];
+    UNROLLED for (Int k = 0; k < 16; ++k) cells[k / 4][k % 4] = cell(heatmaps, j - 2 + k / 4, i - 2 + k % 4)[channel];
+
+    for (Int x = first_x / LANES * LANES; x < end_x; x += LANES) {
+        Floats rows[4], highest = Floats{} - INFINITY;
+        SignedInts best_y{};
+        UNROLLED for (Int r = 0; r < 4; ++r) {
+            rows[r] = (cells[r][0] * load<Floats>(&w[0][x]) + cells[r][1] * load<Floats>(&w[1][x])) +
+                      (cells[r][2] * load<Floats>(&w[2][x]) + cells[r][3] * load<Floats>(&w[3][x]));
+        }
+        SignedInts ys = SignedInts{} + int32_t(first_y);
+        for (Int y = first_y; y < end_y; ++y, ys += 1) {
+            const Floats values = (rows[0] * w[0][y] + rows[1] * w[1][y]) + (rows[2] * w[2][y] + rows[3] * w[3][y]);
+            best_y = values > highest ? ys : best_y;
+            highest = max(values, highest);
+        }
+        for (uint32_t lanes = at_least(highest, Floats{} + peak.value); lanes; lanes &= lanes - 1) {
+            const Int lane = __builtin_ctz(lanes);
+            const Peak found = {highest[lane], top + best_y[lane], left + x + lane};
+            const bool earlier = found.row < peak.row || (found.row == peak.row && found.column < peak.column);
+            const bool inside = x + lane >= first_x && x + lane < end_x;
+            if (inside && (found.value > peak.value || (found.value == peak.value && earlier))) peak = found;
+        }
+    }
+}
+
+void decode(const Tensor& heatmaps, const Bicubic& bicubic, uint8_t* scratch, Peak* peaks) {
+    auto* bounds = reinterpret_cast<Floats*>(scratch);
+    const Int patches = (heatmaps.height + 1) * (heatmaps.width + 1);
+    for (Int channel = 0; channel < heatmaps.channels; channel += LANES) {
+        const SignedInts highest = bound_patches(heatmaps, channel, bounds);
+        Floats to_beat = Floats{} + INFINITY;
+        for (Int lane = 0; lane < std::min(LANES, heatmaps.channels - channel); ++lane) {
+            Peak& peak = peaks[channel + lane] = {-INFINITY, 0, 0};
+            upsample_patch(heatmaps, bicubic, channel + lane, highest[lane], peak);
+            to_beat[lane] = peak.value - 1e-5F * (1 + std::abs(peak.value));  // the bounds are rounded too
+        }
+        for (Int patch = 0; patch < patches; ++patch) {
+            for (uint32_t lanes = at_least(bounds[patch], to_beat); lanes; lanes &= lanes - 1) {
+                const Int lane = __builtin_ctz(lanes);
+                if (patch != highest[lane])
+                    upsample_patch(heatmaps, bicubic, channel + lane, patch, peaks[channel + lane]);
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+// Direct convolution and addition on vectors. The file that includes this has defined, for its instruction set:
+//   Ints, Floats, Shorts     vectors of uint32, float and uint16
+//   TILE_ROWS, TILE_BLOCKS   rows of four pixels, and blocks of channels, whose sums fit the registers
+//   dot(sums, Bytes...)      and the other few operations that C++ has no operator for
+
+#define UNROLLED _Pragma("GCC unroll 16")
+#define INLINE inline __attribute__((always_inline))
+
+constexpr Int LANES = sizeof(Ints) / 4;
+constexpr Int PARTS = BLOCK / LANES;  // vectors in a block
+constexpr Int TILE_PIXELS = 4 * TILE_ROWS;
+
+template <class Vector>
+INLINE Vector load(const void* from) {
+    Vector vector;
+    std::memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+template <class Vector>
+INLINE void store(void* to, Vector vector) {
+    std::memcpy(to, &vector, sizeof vector);
+}
+
+// Weights are used once a call, so they come from the last cache or from memory. Each pass over the present
+// ones fetches its share of the next.
+INLINE void prefetch(const uint8_t*& from, Int bytes) {
+    for (const uint8_t* end = from + bytes; from < end; from += 64) __builtin_prefetch(from, 0, 2);
+}
+
+// The inner loop of every convolution: four bytes of each pixel against the weights of each output channel.
+template <Ints (*Dot)(Ints, Ints, Ints), Int Vectors>
+INLINE void accumulate(Ints (&sums)[TILE_PIXELS][Vectors], const uint8_t* input, Int across, Int down, Int bytes,
+                       const uint8_t* weights, Int block_bytes) {
+    for (const uint8_t* end = input + bytes; input < end; input += 4, weights += STEP_BYTES) {
+        Ints loaded[Vectors];
+        UNROLLED for (Int v = 0; v < Vectors; ++v) {
+            loaded[v] = load<Ints>(weights + v / PARTS * block_bytes + v % PARTS * LANES * 4);
+        }
+        UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
+            const Ints four = Ints{} + load<uint32_t>(input + p / 4 * down + p % 4 * across);
+            UNROLLED for (Int v = 0; v < Vectors; ++v) sums[p][v] = Dot(sums[p][v], four, loaded[v]);
+        }
+    }
+}
+
+// Scales one block of a pixel's sums, adds the addend, and stores the result.
+struct Output {
+    Tensor tensor, addend;
+    bool floats;
+    float addend_scale, offset;
+    const float* scales;
+
+    explicit Output(const Operands& layer)
+        : tensor(layer.output),
+          addend(layer.addend),
+          floats(layer.float_output),
+          addend_scale(layer.addend_scale),
+          offset(layer.offset),
+          scales(layer.scales) {}
+
+    INLINE void write(Int y, Int x, Int channel, const Ints* sums) const {
+        Floats values[PARTS];
+        UNROLLED for (Int v = 0; v < PARTS; ++v) {
+            values[v] = to_floats(sums[v]) * load<Floats>(scales + channel + v * LANES) + offset;
+        }
+        if (addend.data) {
+            UNROLLED for (Int v = 0; v < PARTS; ++v) {
+                values[v] += to_floats(widen_to_ints(addend.at(y, x) + channel + v * LANES)) * addend_scale;
+            }
+        }
+        if (floats) {
+            UNROLLED for (Int v = 0; v < PARTS; ++v) store(tensor.at(y, x) + 4 * (channel + v * LANES), values[v]);
+        } else {
+            store_bytes(tensor.at(y, x) + channel, values);
+        }
+    }
+};
+
+// `Blocks` blocks of output channels, from `channel` on. Their weights stay in the first cache meanwhile.
+template <Int Blocks>
+void convolve_direct(const Operands& layer, Int channel) {
+    constexpr Int VECTORS = Blocks * PARTS;
+    const Output output(layer);
+    const Int pad = layer.kernel == 3 ? 1 : 0, stride = layer.stride;
+
+    // A window is a few runs of bytes: the rows of one input, or a pixel of each of several.
+    struct Run {
+        const uint8_t* start;
+        Int across, down, bytes;
+    } runs[MAX_INPUTS];
+    Int run_count = 0, block_bytes = 0;
+    for (Int index = 0; index < layer.input_count; ++index) {
+        const Tensor& input = layer.inputs[index];
+        const Int bytes = run_bytes(layer.kernel, input.channels, input.pixel);
+        for (Int row = 0; row < layer.kernel; ++row) {
+            runs[run_count++] = {input.at(row - pad, -pad), stride * input.pixel, stride * input.row, bytes};
+            block_bytes += bytes * BLOCK;
+        }
+    }
+    const uint8_t* first_weights = layer.weights + channel / BLOCK * block_bytes;
+    const uint8_t* next = first_weights + Blocks * block_bytes;
+    const Int passes = round_up(output.tensor.height, TILE_ROWS) * round_up(output.tensor.width, 4) / TILE_PIXELS;
+    const Int share = Blocks * block_bytes / passes / run_count / 64 * 64;
+
+    for (Int y = 0; y < output.tensor.height; y += TILE_ROWS) {
+        for (Int x = 0; x < output.tensor.width; x += 4) {
+            Ints sums[TILE_PIXELS][VECTORS];
+            UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
+                UNROLLED for (Int v = 0; v < VECTORS; ++v) sums[p][v] = load<Ints>(layer.biases + channel + v * LANES);
+            }
+            const uint8_t* weights = first_weights;
+            for (const Run* run = runs; run < runs + run_count; weights += run->bytes * BLOCK, ++run) {
+                prefetch(next, share);
+                accumulate<dot_bytes>(sums, run->start + y * run->down + x * run->across, run->across, run->down,
+                                      run->bytes, weights, block_bytes);
+            }
+            UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
+                UNROLLED for (Int b = 0; b < Blocks; ++b) {
+                    output.write(y + p / 4, x + p % 4, channel + b * BLOCK, &sums[p][b * PARTS]);
+                }
+            }
+        }
+    }
+}
+
+// How many of the remaining blocks to compute next. One block alone is the slowest, so four are two and two.
+INLINE Int next_blocks(Int channels) {
+    const Int blocks = round_up(channels, BLOCK) / BLOCK;
+    return std::min(blocks == 4 ? 2 : blocks, TILE_BLOCKS);
+}
+
+void convolve_direct(const Operands& layer) {
+    for (Int channel = 0; channel < layer.output.channels;) {
+        const Int blocks = next_blocks(layer.output.channels - channel);
+        if (blocks == 1) convolve_direct<1>(layer, channel);
+        if constexpr (TILE_BLOCKS == MAX_BLOCKS) {
+            if (blocks == 2) convolve_direct<2>(layer, channel);
+            if (blocks == 3) convolve_direct<3>(layer, channel);
+        }
+        channel += blocks * BLOCK;
+    }
+}
+
+void add(const Operands& layer) {
+    const Tensor input = layer.inputs[0], addend = layer.addend, output = layer.output;
+    const float scale = layer.scale, addend_scale = layer.addend_scale, offset = layer.offset;
+    const Int shift = addend_shift(layer);
+    for (Int y = 0; y < output.height; ++y) {
+        for (Int x = 0; x < output.width; ++x) {
+            const uint8_t *first = input.at(y, x), *second = addend.at(y >> shift, x >> shift);
+            for (Int channel = 0; channel < output.channels; channel += BLOCK) {
+                Floats values[PARTS];
+                UNROLLED for (Int v = 0; v < PARTS; ++v) {
+                    values[v] = to_floats(widen_to_ints(first + channel + v * LANES)) * scale + offset +
+                                to_floats(widen_to_ints(second + channel + v * LANES)) * addend_scale;
+                }
+                store_bytes(output.at(y, x) + channel, values);
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+"""From a folded float graph and its calibration ranges to the native backend's layer list."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from sanlite.graphs.edit import Graph, attributes_of, shape_of
+from sanlite.graphs.fold import linear_layer
+from sanlite.graphs.integers import Grid, Ranges, quantise_layer
+from sanlite.graphs.layers import ADD, CONVOLVE, LAYER, MAX_INPUTS, NONE, POOL, LayerList
+
+_WINDOWS = {(1, 1, 0), (3, 1, 1), (3, 2, 1), (4, 4, 0)}  # kernel, stride and padding
+_MAX_CHANNELS = 1024
+_USUAL_VIEW = (256, 320)  # of a 640x480 frame, for a finder
+
+
+class _NoKernel(Exception):
+    """The graph has a node that the native backend cannot run."""
+
+
+class _Tensor(NamedTuple):
+    number: int
+    grid: Grid
+    channels: int
+
+
+def to_layers(graph: Graph, ranges: Ranges) -> LayerList | None:
+    """The graph's layer list, or None for a network that needs other kernels, such as the paper's."""
+    try:
+        return _Writer(graph.pruned(), ranges).write()
+    except _NoKernel:
+        return None
+
+
+class _Writer:
+    def __init__(self, graph: Graph, ranges: Ranges) -> None:
+        self.graph, self.ranges = graph, ranges
+        self.makers = {node.output[0]: node for node in graph.nodes}
+        self.tensors: dict[str, _Tensor] = {}
+        self.layers: list[np.ndarray] = []
+        self.weights: dict[bytes, int] = {}  # where each starts; the two streams share theirs
+        self.biases: list[int] = []
+        self.scales: list[float] = []
+
+    def write(self) -> LayerList:
+        for output in self.graph.outputs:
+            node = self.makers[output.name]
+            if node.op_type == "Reshape":  # the face logit, flattened
+                node = self.makers[node.input[0]]
+            if node.op_type == "Conv":
+                self._convolve(node, None)
+            elif output.name != "face_logit":  # which is a constant without a face head
+                raise _NoKernel
+        sides = shape_of(self.graph.inputs[0])[1:3]
+        return LayerList(
+            np.array(self.layers, LAYER),
+            np.frombuffer(b"".join(self.weights), np.int8),
+            np.array(self.biases, np.int32),
+            np.array(self.scales, np.float32),
+            np.array(sides if all(isinstance(side, int) for side in sides) else _USUAL_VIEW, np.int32),
+        )
+
+    def _tensor(self, name: str) -> _Tensor:
+        """The tensor as bytes. Its layer is written when it is first needed, after those that it reads."""
+        if name not in self.tensors:
+            self.tensors[name] = self._write_node(name)
+        return self.tensors[name]
+
+    def _write_node(self, name: str) -> _Tensor:
+        node = self.makers[name]
+        if self._is_image(node):
+            return _Tensor(0, Grid(1 / 128, 128), 3)
+        if name not in self.ranges:
+            raise _NoKernel
+        grid = Grid.covering(self.ranges[name])
+        if node.op_type == "Relu":  # its range starts at 0, so rounding to bytes does it
+            node = self.makers[node.input[0]]
+        if node.op_type == "Conv":
+            return self._convolve(node, grid)
+        if node.op_type == "GlobalAveragePool":
+            return self._rescale(POOL, self._tensor(node.input[0]), grid)
+        if node.op_type != "Add" or not set(node.input) <= self.makers.keys():
+            raise _NoKernel
+        first, second = self._tensor(node.input[0]), self.makers[node.input[1]]
+        if second.op_type == "Conv" and not self._is_pooled(second):
+            return self._convolve(second, grid, first)
+        if second.op_type == "Resize":
+            doubles = self.graph.constants[second.input[2]].tolist() == [1, 1, 2, 2]
+            if not doubles or attributes_of(second)["mode"] != b"nearest":
+                raise _NoKernel
+            return self._rescale(ADD, first, grid, self._tensor(second.input[0]))
+        return self._rescale(ADD, first, grid, self._tensor(node.input[1]))
+
+    def _is_image(self, node: onnx.NodeProto) -> bool:
+        """Whether the node ends `(pixels - 128) / 128`, which only changes what the bytes mean."""
+        for op in ("Div", "Sub"):
+            if node.op_type != op or self.graph.scalar(node.input[1]) != 128:
+                return False
+            node = self.makers[node.input[0]]
+        return node.op_type == "Transpose"
+
+    def _is_pooled(self, node: onnx.NodeProto) -> bool:
+        while node.op_type in ("Conv", "Relu"):
+            node = self.makers[node.input[0]]
+        return node.op_type == "GlobalAveragePool"
+
+    def _convolve(self, node: onnx.NodeProto, grid: Grid | None, addend: _Tensor | None = None) -> _Tensor:
+        attributes, source = attributes_of(node), self.makers[node.input[0]]
+        kernel, stride, padding = (attributes[key][0] for key in ("kernel_shape", "strides", "pads"))
+        names = source.input if source.op_type == "Concat" else node.input[:1]
+        weight, bias = linear_layer(self.graph, node)
+        fits = len(names) <= (MAX_INPUTS if kernel == 1 else 1) and len(weight) <= _MAX_CHANNELS
+        if not fits or (kernel, stride, padding) not in _WINDOWS or attributes["group"] != 1:
+            raise _NoKernel
+        inputs = [self._tensor(name) for name in names]
+        input_scales, zeros = np.repeat([one.grid for one in inputs], [one.channels for one in inputs], 0).T
+        # Concatenated inputs differ in scale, which their weights make up for.
+        relative = (input_scales / input_scales[0]).astype(np.float32)[:, None, None]
+        steps, scales, biases = quantise_layer(weight * relative, bias, input_scales[0])
+        biases = biases - np.einsum("oiyx,i->o", steps, zeros).astype(np.int64)
+
+        packed = steps.transpose(0, 2, 3, 1).tobytes()
+        first_weight = self.weights.setdefault(packed, sum(map(len, self.weights)))
+        fields = {"kernel": kernel, "stride": stride, "first_weight": first_weight}
+        fields["first_bias"] = len(self.biases)
+        self.biases += biases.tolist()
+        self.scales += (scales * input_scales[0] / (grid.scale if grid else 1)).tolist()
+        return self._append(CONVOLVE, inputs, len(weight), grid, addend, 0.0, fields)
+
+    def _rescale(self, operation: int, source: _Tensor, grid: Grid, addend: _Tensor | None = None) -> _Tensor:
+        scale = source.grid.scale / grid.scale
+        offset = -source.grid.zero * scale
+        return self._append(operation, [source], source.channels, grid, addend, offset, {"scale": scale})
+
+    def _append(
+        self,
+        operation: int,
+        inputs: list[_Tensor],
+        channels: int,
+        grid: Grid | None,
+        addend: _Tensor | None,
+        offset: float,
+        fields: dict[str, Any],
+    ) -> _Tensor:
+        """Without a `grid`, the layer gives floats."""
+        result = grid or Grid(1.0, 0)
+        addend_scale = addend.grid.scale / result.scale if addend else 0.0
+        layer = np.zeros((), LAYER)
+        for name, value in {
+            **fields,
+            "operation": operation,
+            "inputs": [one.number for one in inputs] + [NONE] * (MAX_INPUTS - len(inputs)),
+            "addend": addend.number if addend else NONE,
+            "channels": channels,
+            "zero": grid.zero if grid else NONE,
+            "addend_scale": addend_scale,
+            "offset": offset + result.zero - (addend.grid.zero * addend_scale if addend else 0),
+        }.items():
+            layer[name] = value
+        self.layers.append(layer)
+        return _Tensor(len(self.layers), result, channels)
