@@ -8,7 +8,7 @@ import numpy as np
 from sanlite.errors import InputError
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Faces:
     """The faces of one image, in its upright 0-based pixels.
 
@@ -28,15 +28,24 @@ class Faces:
     confidence: np.ndarray
     ids: np.ndarray | None = None
 
-    def __post_init__(self) -> None:
-        shape = self.points.shape
+    def __init__(
+        self,
+        points: np.ndarray,
+        scores: np.ndarray,
+        boxes: np.ndarray,
+        confidence: np.ndarray,
+        ids: np.ndarray | None = None,
+    ) -> None:
+        # Written out, since a frozen dataclass's own takes three times as long, on every frame.
+        self.__dict__.update(points=points, scores=scores, boxes=boxes, confidence=confidence, ids=ids)
+        shape = points.shape
         if len(shape) != 3 or shape[2] != 2:
             raise InputError(f"points has shape {shape}; expected (faces, landmarks, 2)")
         for name, array, expected in (
-            ("scores", self.scores, shape[:2]),
-            ("boxes", self.boxes, (shape[0], 4)),
-            ("confidence", self.confidence, shape[:1]),
-            ("ids", self.ids, shape[:1]),
+            ("scores", scores, shape[:2]),
+            ("boxes", boxes, (shape[0], 4)),
+            ("confidence", confidence, shape[:1]),
+            ("ids", ids, shape[:1]),
         ):
             if array is not None and array.shape != expected:
                 raise InputError(f"{name} has shape {array.shape}; expected {expected} for points of {shape}")

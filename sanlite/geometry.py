@@ -159,8 +159,9 @@ def rotated_boxes(points: np.ndarray, rolls: Sequence[float]) -> list[RotatedBox
         cos, sin = math.cos(roll), math.sin(roll)
         axes += cos, sin, -sin, cos, -cos, -sin, sin, -cos  # the face's right, down, left and up
     along = np.array(axes, np.float32).reshape(-1, 4, 2) @ points.swapaxes(1, 2)
-    boxes = []
-    for row, (right, down, left, up) in enumerate(np.maximum.reduce(along, 2).tolist()):
+    boxes, item = [], along.item
+    for row, (i, j, k, m) in enumerate(along.argmax(2).tolist()):  # `max` takes four times as long
+        right, down, left, up = item(row, 0, i), item(row, 1, j), item(row, 2, k), item(row, 3, m)
         cos, sin, u, v = axes[8 * row], axes[8 * row + 1], (right - left) / 2, (down - up) / 2
         boxes.append(RotatedBox(cos * u - sin * v, sin * u + cos * v, right + left, down + up, rolls[row]))
     return boxes

@@ -113,6 +113,14 @@ class Pipeline:
 
     def run(self, scenes: Sequence[Scene], landmarks: list[int] | None = None) -> list[Faces]:
         """The faces of each scene, with all their points or only `landmarks`."""
+        if self.closed:
+            raise SanliteError(CLOSED)
+        count = len(landmarks) if landmarks else self.model.scheme.count
+        for scene in scenes:
+            if scene.candidates:
+                break
+        else:
+            return [Faces.empty(count) for _ in scenes]
         points, scores, found = self.detect(scenes, landmarks)
         results = []
         for scene, faces in zip(scenes, found, strict=True):
@@ -129,15 +137,13 @@ class Pipeline:
                 arrays = np.array(boxes, np.float32), np.array(confidence, np.float32)
                 results.append(Faces(points.take(index, 0), scores.take(index, 0), *arrays))
             else:
-                results.append(Faces.empty(points.shape[1]))
+                results.append(Faces.empty(count))
         return results
 
     def detect(
         self, scenes: Sequence[Scene], landmarks: list[int] | None = None
     ) -> tuple[np.ndarray, np.ndarray, list[list[Detection]]]:
         """Points and scores with a row for every candidate, and for each scene those that are faces."""
-        if self.closed:
-            raise SanliteError(CLOSED)
         frames, placements = [], []
         for frame, candidates, _ in scenes:
             for candidate in candidates:

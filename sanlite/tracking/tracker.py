@@ -1,6 +1,5 @@
 """Faces through video: each is followed from its last points, and the finder runs only now and then."""
 
-import dataclasses
 import math
 import sys
 from numbers import Real
@@ -11,9 +10,9 @@ import numpy as np
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.geometry import RotatedBox, tight_boxes
+from sanlite.geometry import RotatedBox
 from sanlite.image import Frame, load_image
-from sanlite.pipeline.pipeline import Scene, sigmoid
+from sanlite.pipeline.pipeline import Candidate, Scene, sigmoid
 from sanlite.tracking.tracks import Track, distance, same_faces, within_reach
 
 _USUAL_STEP = 1 / 30
@@ -152,7 +151,8 @@ class Tracker:
 
     def _is_face(self, track: Track) -> bool:
         x, y, width, height, _ = track.placement
-        if max(-x, x - self._shape[1]) > _OUTSIDE * width or max(-y, y - self._shape[0]) > _OUTSIDE * height:
+        (bottom, right), across, down = self._shape, _OUTSIDE * width, _OUTSIDE * height
+        if not (-across <= x <= right + across and -down <= y <= bottom + down):
             return False
         if self._has_head:
             track.confidence = sigmoid(track.logit)
@@ -175,6 +175,13 @@ class Tracker:
         """Run the finder: to confirm the tracks, and to start one on each other face."""
         self._last_find = self._clock
         candidates = self._detector.candidates(frame, None)
+        if self._tracks:
+            candidates = self._confirm(candidates)
+        if candidates and len(self._tracks) < self._most:
+            self._start(Scene(frame, candidates, False))
+
+    def _confirm(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Lose the doubtful tracks that the finder keeps missing, and return the candidates on no track."""
         tracks = list(self._tracks)
         best_logit: dict[int, float] = {}
         pairs = same_faces([one.placement for one in candidates], [track.placement for track in tracks])
@@ -188,9 +195,7 @@ class Tracker:
                 track.confidence, track.usual_score = sigmoid(best_logit[row]), float(track.scores.mean())
 
         followed = {candidate for candidate, _ in pairs}
-        candidates = [one for index, one in enumerate(candidates) if index not in followed]
-        if candidates and len(self._tracks) < self._most:
-            self._start(Scene(frame, candidates, False))
+        return [one for index, one in enumerate(candidates) if index not in followed]
 
     def _start(self, scene: Scene) -> None:
         """Start a track on each face that `predict` would give, unless its points lead to a followed one."""
@@ -225,7 +230,8 @@ class Tracker:
     def _faces(self) -> Faces:
         tracks = self._tracks
         if not tracks:
-            return dataclasses.replace(Faces.empty(self._scheme.count), ids=np.empty(0, np.int64))
+            empty = Faces.empty(self._scheme.count)
+            return Faces(empty.points, empty.scores, empty.boxes, empty.confidence, np.empty(0, np.int64))
         if len(tracks) > 1:
             tracks.sort(key=lambda track: -track.confidence)
         scores, confidence, ids = [], [], []
@@ -239,10 +245,20 @@ class Tracker:
         return Faces(
             points,
             np.array(scores),
-            tight_boxes(points),
+            _boxes(points),
             np.array(confidence, np.float32),
             np.array(ids, np.int64),
         )
+
+
+def _boxes(points: np.ndarray) -> np.ndarray:
+    """`geometry.tight_boxes`, in a third of its time."""
+    boxes, item = [], points.item
+    for row, ((i, j), (k, m)) in enumerate(
+        zip(points.argmin(1).tolist(), points.argmax(1).tolist(), strict=True)
+    ):
+        boxes.append((item(row, i, 0), item(row, j, 1), item(row, k, 0), item(row, m, 1)))
+    return np.array(boxes, np.float32)
 
 
 def _points(tracks: list[Track]) -> np.ndarray:
