@@ -20,8 +20,7 @@ from sanlite.evaluation.evaluate import CLEAR_FACE
 from sanlite.evaluation.metrics import average_precision, match_boxes
 from sanlite.formats.wider import Scene, read_wider
 from sanlite.image import read_image
-from sanlite.pipeline.pipeline import Candidate, Pipeline, sigmoid
-from sanlite.pipeline.pipeline import Scene as Input
+from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline, sigmoid
 from sanlite.train.data import is_validation
 
 FLOORS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -71,7 +70,7 @@ def predicted(seen: Recorded, floor: float, weight: float) -> tuple[np.ndarray, 
     """The boxes and confidence that `predict` would give, with no threshold."""
     pipeline = replace(seen.pipeline, model=seen.pipeline.model._replace(rejection=Rejection(weight, 0)))
     (faces,) = pipeline.run(
-        [Input(None, [one for one in seen.candidates if sigmoid(one.logit) > floor], False)]
+        [FrameCandidates(None, [one for one in seen.candidates if sigmoid(one.logit) > floor], False)]
     )
     return faces.boxes * seen.zoom, faces.confidence
 

@@ -16,6 +16,10 @@ from sanlite.files import StrPath, atomic
 FORMAT_VERSION = 1
 META = "model.json"
 WEIGHTS = "weights.safetensors"
+FLOAT_GRAPH = "model.onnx"
+INT8_GRAPH = "model.int8.onnx"
+RANGES = "ranges.json"
+AGGREGATE_GRAPH = "aggregate.onnx"  # only in bundles with generators
 OWN_FINDER = "built-finder"  # in a built folder: the finder's bundle, unless it is the shipped one
 LAYERS = "layers.npz"  # what the native backend runs
 
@@ -79,11 +83,15 @@ def shipped() -> list[str]:
     return sorted(path.parent.name for path in MODELS.glob(f"*/{META}"))
 
 
+def _folder(model: StrPath) -> Path:
+    return MODELS / model if model in shipped() else Path(model).absolute()
+
+
 def open_bundle(model: StrPath) -> Bundle:
     """Open a shipped model by name, or a folder. A name wins, so write "./san" for a folder called san."""
     if not isinstance(model, str | os.PathLike):
         raise BundleError(f"a model is a name or a folder, got {type(model).__name__}")
-    folder = MODELS / model if model in shipped() else Path(model).absolute()
+    folder = _folder(model)
     path = folder / META
     if not folder.is_dir():
         raise BundleError(f"{model}: neither a folder nor a shipped model ({', '.join(shipped())})")
@@ -98,10 +106,11 @@ def open_bundle(model: StrPath) -> Bundle:
     return bundle
 
 
-def open_finder(finder: StrPath | None, model: Bundle) -> Bundle:
+def open_finder(finder: StrPath | None, model: StrPath) -> Bundle:
     """The finder that was asked for, else the one that `sanlite build` put beside the model, else ours."""
     if finder is None:
-        finder = model.folder / OWN_FINDER if (model.folder / OWN_FINDER / META).exists() else "finder"
+        built = _folder(model) / OWN_FINDER
+        finder = built if built.is_dir() else "finder"
     bundle = open_bundle(finder)
     _ = bundle.finder  # refuses another kind
     return bundle

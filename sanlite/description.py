@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from sanlite.errors import BundleError
 from sanlite.geometry import CropRule
+from sanlite.kinds import KINDS, Size, size_of
 from sanlite.schemes import Scheme, scheme_for
-
-#: The kinds of model that give landmarks, and the module that says how each one runs (see `sanlite.kinds`).
-LANDMARK_KINDS = {"san": "sanlite.kinds", "agents": "sanlite.agents.kind"}
 
 
 class Decode(NamedTuple):
@@ -33,7 +31,7 @@ class LandmarkModel(NamedTuple):
     crop: CropRule
     decode: Decode | None  # None without heatmaps
     rejection: Rejection | None  # None without a face head
-    compact: bool  # False for the paper's size and a transformer, which take many times the memory
+    size: Size
 
 
 class FinderModel(NamedTuple):
@@ -96,7 +94,7 @@ def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Descri
             field("landmark_box.scale", _POSITIVE),
         )
         return Description(None, finder)
-    if kind not in LANDMARK_KINDS:
+    if kind not in KINDS:
         return Description(None, None)
 
     square = field("crop.rule", _one_of("square", "stretch")) == "square"
@@ -108,7 +106,7 @@ def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Descri
         decode = Decode(factor, score, field("decode.temperature", _POSITIVE) if score == "sigmoid" else 1.0)
     if meta.get("rejection") is not None:
         rejection = Rejection(field("rejection.weight", _SHARE), field("rejection.threshold", _SHARE))
-    trunk = field("architecture.trunk", _TABLE) if "trunk" in architecture else {}
-    compact = architecture.get("size") != "paper" and "transformer" not in trunk
+    if "trunk" in architecture:
+        field("architecture.trunk", _TABLE)
     scheme = scheme_for(field("landmarks.count", _SIZE))
-    return Description(LandmarkModel(scheme, crop, decode, rejection, compact), None)
+    return Description(LandmarkModel(scheme, crop, decode, rejection, size_of(architecture)), None)

@@ -16,7 +16,7 @@ from sanlite.files import StrPath
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.aggregate import aggregate_faces
 from sanlite.pipeline.checks import check_batch, check_boxes, check_landmarks, check_settings
-from sanlite.pipeline.pipeline import CLOSED, Candidate, Pipeline, Scene
+from sanlite.pipeline.pipeline import CLOSED, Candidate, FrameCandidates, Pipeline
 from sanlite.pipeline.shape import read_shape
 
 _HELD_PIXELS = 40_000_000  # `predict_batch` lets go of its frames whenever they pass this
@@ -55,7 +55,7 @@ class Detector:
     ) -> None:
         check_settings(threads, min_face, max_faces, min_confidence)
         self.bundle = open_bundle(model)
-        finder_bundle = open_finder(finder, self.bundle)
+        finder_bundle = open_finder(finder, model)
         records = self.bundle.landmarks, finder_bundle.finder, read_shape(self.bundle)
         cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
         opened = open_backend(self.bundle, finder_bundle, backend, str(device), precision, threads, cache)
@@ -96,7 +96,9 @@ class Detector:
         """
         wanted = None if landmarks is None else check_landmarks(landmarks, self._count)
         frame = load_image(image, channels)
-        return self.pipeline.run([Scene(frame, self.candidates(frame, boxes), boxes is not None)], wanted)[0]
+        return self.pipeline.run(
+            [FrameCandidates(frame, self.candidates(frame, boxes), boxes is not None)], wanted
+        )[0]
 
     def predict_batch(
         self,
@@ -110,7 +112,7 @@ class Detector:
         results, held, pixels = [], [], 0
         for image, given in check_batch(images, boxes):
             frame = load_image(image, channels)
-            held.append(Scene(frame, self.candidates(frame, given), given is not None))
+            held.append(FrameCandidates(frame, self.candidates(frame, given), given is not None))
             pixels += frame.shape[0] * frame.shape[1]
             if pixels > _HELD_PIXELS:
                 results += self.pipeline.run(held, wanted)

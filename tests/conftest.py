@@ -2,14 +2,16 @@
 
 import ctypes
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
 from sanlite import Detector
-from sanlite.backends.cuda.device import open_device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.tensorrt.library import why_no_tensorrt
+from sanlite.bundle import open_bundle, write_meta
 from sanlite.image import read_image
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -64,6 +66,15 @@ def tiny():
     """`san-tiny` on the tuned CPU path. It is shared, so leave it open."""
     with Detector("san-tiny", device="cpu", threads=1) as detector:
         yield detector
+
+
+@pytest.fixture(scope="session")
+def blind_finder(tmp_path_factory):
+    """The folder of a finder that takes nothing for a face, so that it shows wherever it is used."""
+    shipped = open_bundle("finder")
+    folder = shutil.copytree(shipped.folder, tmp_path_factory.mktemp("own") / "finder")
+    write_meta(folder, shipped.meta | {"candidate_threshold": 1 - 1e-12})
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -224,6 +224,7 @@ def edit_meta(**changes):
         ("model.json", lambda path: path.write_bytes(path.read_bytes()[:99]), "not JSON"),
         ("model.json", edit_meta(format_version=99), "99 is newer"),
         ("model.json", edit_meta(input_size=None), "input_size"),
+        ("model.json", edit_meta(input_size=256), "input_size"),
         ("model.json", edit_meta(crop={"rule": "square"}), "crop"),
         ("model.json", edit_meta(crop={"rule": "round", "scale": 1}), "crop"),
         ("model.json", edit_meta(rejection={"weight": "half"}), "rejection"),

@@ -1,10 +1,30 @@
 """The folders are the layers, and imports run down them. Those inside functions count too."""
 
 import ast
+import graphlib
+from functools import cache
 
 from tests.conftest import ROOT
 
 PACKAGE = ROOT / "sanlite"
+
+#: From the top. A folder or module may import those in later rows only.
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"moved", "train"},
+    {"agents"},
+    {"evaluation", "export", "jobs", "tracking"},
+    {"detector"},
+    {"pipeline"},
+    {"backends"},
+    {"analysis", "formats", "graphs", "nets"},
+    {"bundle"},
+    {"description", "faces", "image"},
+    {"assets", "files", "geometry", "kinds", "schemes"},
+    {"errors"},
+]
 
 
 def imported_names(path):
@@ -14,6 +34,42 @@ def imported_names(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+
+
+@cache
+def imports():
+    """For each module of the package, the others that it imports."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(name):
+        parts = name.split(".")[1:]
+        nearest_first = (
+            ".".join(parts[:n] + end) for n in range(len(parts), -1, -1) for end in ([], ["__init__"])
+        )
+        return next(module for module in nearest_first if module in paths)
+
+    return {
+        module: {module_of(name) for name in imported_names(path) if name.split(".")[0] == "sanlite"}
+        - {module}
+        for module, path in paths.items()
+    }
+
+
+def test_imports_run_down_the_layers():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    assert depth.keys() == {module.split(".")[0] for module in imports()}
+    pairs = [
+        (module.split(".")[0], other.split(".")[0], module)
+        for module in imports()
+        for other in imports()[module]
+    ]
+    assert [(module, to) for own, to, module in pairs if own != to and depth[to] <= depth[own]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graphlib.TopologicalSorter(imports()).prepare()  # raises CycleError, which names them
 
 
 def test_few_modules_lie_outside_the_folders():

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import common
-from sanlite.backends.cuda.device import open_device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.tensorrt.library import why_no_tensorrt
 from sanlite.errors import SanliteError
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from sanlite import geometry
 from sanlite.backends.cuda import staging
-from sanlite.backends.cuda.device import Device, open_device
+from sanlite.backends.cuda.device import Device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import PEAK, Kernels
+from sanlite.description import Decode
 from sanlite.image import DeviceFrame
 
 
@@ -43,7 +45,7 @@ def run(device: Device) -> None:
         results = [device.pinned((count,), np.float32) for count in (12, 6, 2)]
         device.upload(source.ptr, heatmaps)
         kernels.decode(source, factor, peaks.ptr)
-        rule = {"factor": factor, "score": "sigmoid", "temperature": 4}
+        rule = Decode(factor, "sigmoid", 4)
         kernels.place(
             peaks.ptr, source.ptr, table.table, source.shape, 30, rule, [one.ptr for one in results]
         )

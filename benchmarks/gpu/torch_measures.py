@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 from benchmarks.gpu.measures import Figures, Job, Scenes, median_ms, timed
 from sanlite import Detector, geometry
-from sanlite.backends.cuda.device import open_device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import PEAK, Kernels
 from sanlite.backends.torch import cuda as torch_cuda
 from sanlite.nets.decode import decode, reference_peaks

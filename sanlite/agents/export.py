@@ -12,7 +12,7 @@ import torch
 from sanlite.agents.layout import output_names
 from sanlite.agents.nets import AgentNets
 from sanlite.agents.observation import Pyramid
-from sanlite.agents.search import Network, Search, open_search
+from sanlite.agents.search import ArrayNetwork, Search, open_search
 from sanlite.bundle import open_bundle, write_meta
 from sanlite.export.calibrate import measure_ranges
 from sanlite.export.trace import trace
@@ -49,7 +49,7 @@ def record_inputs(search: Search, crops: np.ndarray) -> dict[str, Inputs]:
         calls[name].append(inputs)
         return search.networks[name](inputs)
 
-    networks: dict[str, Network] = {name: partial(recorded, name) for name in calls}
+    networks: dict[str, ArrayNetwork] = {name: partial(recorded, name) for name in calls}
     Search(search.layout, search.schedule.never_satisfied(t_max=1), networks).run(Pyramid(crops))
     return {
         name: {key: np.concatenate([inputs[key] for inputs in seen]) for key in seen[0]}

@@ -1,9 +1,11 @@
 """The agents' graphs: one file for each network, from which the other precisions are made."""
 
 import json
+from collections.abc import Iterator
 
+from sanlite.agents.layout import Layout
 from sanlite.bundle import Bundle
-from sanlite.errors import BundleError, require
+from sanlite.errors import BundleError, InputError, require
 from sanlite.graphs import RANGES
 
 
@@ -29,3 +31,20 @@ def agent_graph(bundle: Bundle, name: str, precision: str, target: str = "onnxru
 
     ranges = json.loads(bundle.read(RANGES))[name] if precision == "int8" else {}
     return convert(fold(Graph.read(stored)), bundle.meta, ranges, precision, "points", target).serialise()
+
+
+def network_names(bundle: Bundle) -> list[str]:
+    return Layout(bundle.meta["architecture"]).names()
+
+
+def needs_graphs(bundle: Bundle, calibrating: bool) -> bool:
+    if calibrating:
+        raise InputError("agents are calibrated on labelled faces, by `sanlite calibrate`")
+    return False
+
+
+def onnx_files(bundle: Bundle, precision: str, output: str, target: str) -> Iterator[tuple[str, bytes]]:
+    if output == "heatmaps":
+        raise InputError("agents have no heatmaps; leave --output out")
+    for name in network_names(bundle):
+        yield name, agent_graph(bundle, name, precision, target)

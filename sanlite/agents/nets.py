@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from sanlite.agents.layout import Layout, network_name
 from sanlite.agents.observation import GRAY
-from sanlite.agents.search import DIRECTIONS, Network
+from sanlite.agents.search import DIRECTIONS, ArrayNetwork
 
 EMBEDDING = 128
 UNIT = 64.0  # crop pixels to one unit of the coordinate heads: half a crop
@@ -149,7 +149,7 @@ class AgentNets(nn.ModuleDict):
                 net = CoordNet(landmarks, relative=role == "relcoord")
             self[network_name(role, group)] = net
 
-    def runner(self, name: str) -> Network:
+    def runner(self, name: str) -> ArrayNetwork:
         return partial(on_arrays, self[name])
 
 

@@ -16,7 +16,7 @@ from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.image import load_image
 from sanlite.pipeline.checks import check_landmarks
-from sanlite.pipeline.pipeline import Scene
+from sanlite.pipeline.pipeline import FrameCandidates
 
 _SHIFT = 4  # OpenCV's fraction bits, for positions between pixels
 
@@ -37,7 +37,7 @@ def draw_paths(
     recorder.paths = []
     pipeline = replace(detector.pipeline, backend=recorder)
     _, _, (faces,) = pipeline.detect(
-        [Scene(frame, detector.candidates(frame, boxes), boxes is not None)], wanted
+        [FrameCandidates(frame, detector.candidates(frame, boxes), boxes is not None)], wanted
     )
     canvas = frame.copy()
     for face in faces:

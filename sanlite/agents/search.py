@@ -12,7 +12,7 @@ from sanlite.bundle import META, Bundle
 from sanlite.errors import BundleError
 
 # A network takes named inputs and gives its outputs, both in the order of `sanlite.agents.nets`.
-Network = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
+ArrayNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
 _ANGLES = np.arange(8) * np.pi / 4
 DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)  # from east, clockwise on screen
@@ -57,7 +57,7 @@ class Found(NamedTuple):
 class Search:
     """Runs agents. It keeps nothing between calls, so threads can share it."""
 
-    def __init__(self, layout: Layout, schedule: Schedule, networks: dict[str, Network]) -> None:
+    def __init__(self, layout: Layout, schedule: Schedule, networks: dict[str, ArrayNetwork]) -> None:
         self.layout, self.schedule, self.networks = layout, schedule, networks
         self._rows = {role: layout.rows(role) for role in ROLES}
 
@@ -88,7 +88,7 @@ class Search:
         face = np.arange(len(landmark)) % faces
         return Agents(face, landmark, None if points is None else points[face, self.layout.core[landmark]])
 
-    def look(self, pyramid: Pyramid, agents: Agents, position: np.ndarray) -> Seen:
+    def observe(self, pyramid: Pyramid, agents: Agents, position: np.ndarray) -> Seen:
         """Observe at whole-pixel positions, with one call of each network that has an agent to serve."""
         role = "coord" if agents.core_point is None else "relcoord"
         parts = []
@@ -126,7 +126,7 @@ class Search:
         active, position = np.arange(count), np.rint(start).astype(np.intp)
         for t in range(length):
             position = np.minimum(np.maximum(position, 0), pyramid.size - 1)
-            seen = self.look(pyramid, agents, position)
+            seen = self.observe(pyramid, agents, position)
             visits[active, t], offsets[active, t] = position, seen.offset
             feat_distances[active, t], coord_distances[active, t] = seen.feat_distance, seen.coord_distance
 
@@ -165,7 +165,7 @@ class Search:
         return [(group, slice(first, end)) for group, (first, end) in spans if end > first]
 
 
-def open_search(bundle: Bundle, open_network: Callable[[str], Network]) -> Search:
+def open_search(bundle: Bundle, open_network: Callable[[str], ArrayNetwork]) -> Search:
     """A bundle's search, on the networks that `open_network` gives by name."""
     try:
         layout, schedule = Layout(bundle.meta["architecture"]), Schedule.from_meta(bundle.meta["search"])

@@ -1,23 +1,62 @@
 """The agents' networks as TensorRT engines, which the search calls with host arrays."""
 
 import threading
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sanlite.agents.backend import Runtime
+from sanlite.agents.graphs import agent_graph, check_agent_graphs, network_names
 from sanlite.agents.layout import output_names
 from sanlite.backends.cuda.compile import default_cache_dir
-from sanlite.backends.cuda.device import DeviceArray, open_device
+from sanlite.backends.cuda.device import DeviceArray
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.network import Step
 from sanlite.backends.tensorrt.backend import resolve_precision
+from sanlite.backends.tensorrt.builder import Profile
 from sanlite.backends.tensorrt.engines import Engines
-from sanlite.backends.tensorrt.library import open_library
+from sanlite.backends.tensorrt.library import Library, open_library
 from sanlite.backends.tensorrt.runner import EngineNetwork
-from sanlite.backends.tensorrt.specs import AgentEngineSpec, EngineSpec
+from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.bundle import Bundle
+from sanlite.errors import InputError
 
+MOST_AGENTS = 1024  # in one run of an engine
 _KEPT_SHAPES = 8
+
+
+@dataclass(frozen=True)
+class AgentEngineSpec(EngineSpec):
+    """One of the agents' networks."""
+
+    network: str = ""
+
+    def __post_init__(self) -> None:
+        check_agent_graphs(self.bundle)
+
+    @property
+    def role(self) -> str:
+        return self.network
+
+    def profiles(self) -> list[Profile]:
+        return [Profile(batch=(1, 16, MOST_AGENTS))]
+
+    def key(self, library: Library, gpu: str | None) -> dict[str, Any]:
+        return {**super().key(library, gpu), "network": self.network}
+
+    def describe(self) -> dict[str, Any]:
+        return {"batch": dict(zip(("min", "opt", "max"), self.profiles()[0].batch, strict=True))}
+
+    def graph(self) -> bytes:
+        return agent_graph(self.bundle, self.network, self.precision, "tensorrt")
+
+
+def engine_specs(bundle: Bundle, precision: str, decode: str) -> list[EngineSpec]:
+    if decode == "graph":
+        raise InputError("agents have no heatmaps to decode, and search on the host; leave --decode out")
+    return [AgentEngineSpec(bundle, precision, network=name) for name in network_names(bundle)]
 
 
 class HostEngine:

@@ -1,6 +1,5 @@
 """The agents' networks in PyTorch: the reference, on the CPU or a GPU."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -11,7 +10,8 @@ import torch
 
 from sanlite.agents.backend import Runtime
 from sanlite.agents.nets import AgentNets, on_arrays
-from sanlite.agents.search import Network
+from sanlite.agents.search import ArrayNetwork
+from sanlite.backends.fork import ForkGuard
 from sanlite.backends.torch.cpu import limited_threads
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
@@ -25,7 +25,7 @@ def torch_runtime(
         raise BackendError(f"torch runs agents in fp32 only; for {precision} use backend='onnxruntime'")
     settings: Callable[[], AbstractContextManager[None]]
     if index is None:
-        device, settings = "cpu", partial(limited_threads, threads, os.getpid())
+        device, settings = "cpu", partial(limited_threads, threads, ForkGuard())
     elif index < torch.cuda.device_count():
         from sanlite.backends.torch.cuda import cudnn_settings
 
@@ -39,7 +39,7 @@ def torch_runtime(
         with settings():
             return on_arrays(net, inputs)
 
-    def open_network(name: str) -> Network:
+    def open_network(name: str) -> ArrayNetwork:
         return partial(run, nets[name])
 
     nets = cast(AgentNets, load_net(bundle)).to(device)

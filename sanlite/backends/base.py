@@ -10,8 +10,6 @@ from sanlite.backends.peaks import Peak, decode_peaks
 from sanlite.errors import InputError
 from sanlite.image import Frame
 
-AFTER_FORK = "a GPU Detector cannot be used after a fork: start workers with the 'spawn' method"
-
 
 class View(NamedTuple):
     """What the finder is to see of a frame: `geometry.crop(frame, affine, width, height)`, padded with zeros.

@@ -12,6 +12,7 @@ from sanlite.backends import native
 from sanlite.backends.base import Backend
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError, InputError, require
+from sanlite.kinds import KINDS, load
 
 BACKENDS = ("auto", "native", "onnxruntime", "tensorrt", "torch")
 PRECISIONS = ("auto", *graphs.PRECISIONS)
@@ -38,21 +39,17 @@ def open_backend(
         if device.startswith("cuda"):
             raise BackendError("the native backend runs on the CPU only; use device='cpu', or backend='auto'")
         return native.NativeBackend(bundle, finder, precision, threads)
-    if bundle.kind == "agents":
-        from sanlite.agents.backend import open_agents
-
-        return open_agents(bundle, finder, backend, device, precision, threads, cache_dir)
-
+    kind = KINDS[bundle.kind]
     needs_gpu = device.startswith("cuda") or backend == "tensorrt"
-    if needs_gpu or (device == "auto" and _has_driver()):
+    if needs_gpu or (device == "auto" and kind.prefers_gpu and _has_driver()):
         try:
-            return _open_gpu(
+            return load(kind.open_gpu)(
                 bundle, finder, backend, int(device.partition(":")[2] or 0), precision, cache_dir
             )
         except BackendError:
             if needs_gpu:
                 raise
-    return _open_cpu(bundle, finder, backend, precision, threads)
+    return load(kind.open_cpu)(bundle, finder, backend, precision, threads)
 
 
 def _has_driver() -> bool:
@@ -64,7 +61,7 @@ def _has_driver() -> bool:
     return True
 
 
-def _open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threads: int | None) -> Backend:
+def open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threads: int | None) -> Backend:
     # The Arm kernels give the same results, but have not been timed beside ONNX Runtime.
     if (
         backend == "auto"
@@ -82,7 +79,7 @@ def _open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, thre
     return OnnxBackend(bundle, finder, precision, threads)
 
 
-def _open_gpu(
+def open_gpu(
     bundle: Bundle, finder: Bundle, backend: str, index: int, precision: str, cache_dir: Path | None
 ) -> Backend:
     if backend == "auto":
@@ -117,7 +114,7 @@ def _fastest_gpu(
     for backend in ("tensorrt", "torch", "onnxruntime"):
         if backend not in causes:
             try:
-                return _open_gpu(bundle, finder, backend, index, precision, cache_dir)
+                return open_gpu(bundle, finder, backend, index, precision, cache_dir)
             except BackendError as error:
                 causes[backend] = str(error)
     raise BackendError(

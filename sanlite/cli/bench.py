@@ -10,6 +10,7 @@ import click
 from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
 from sanlite.backends.select import BACKENDS, PRECISIONS
+from sanlite.cli.options import finder_option
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError
 from sanlite.evaluation.latency import measure
@@ -32,6 +33,7 @@ from sanlite.image import read_image
 @click.option("--seconds", type=click.FloatRange(0, 3600), default=2.0, help="How long to time each row.")
 @click.option("--out", type=Path, metavar="FILE", help="Write JSON with hardware and versions; - prints it.")
 @click.option("--overwrite", is_flag=True, help="Replace --out if it exists.")
+@finder_option
 def command(
     image: Path | None,
     model: str,
@@ -44,6 +46,7 @@ def command(
     seconds: float,
     out: Path | None,
     overwrite: bool,
+    finder: str | None,
 ) -> None:
     """Time whole calls on IMAGE, by default the included portrait, from decoded frame to points.
 
@@ -58,7 +61,7 @@ def command(
     rows, failed = [], False
     for backend, precision in product(backends, precisions):
         try:
-            with Detector(model, backend, device, precision, threads) as detector:
+            with Detector(model, backend, device, precision, threads, finder=finder) as detector:
                 found = detector.predict(frame)
                 if not len(found):
                     raise InputError(f"no face found in {image}, so there are no landmarks to time")
@@ -71,6 +74,7 @@ def command(
         click.echo(table(map(_flat, rows)))
     if rows and out:
         settings: dict[str, Any] = {"model": model, "threads": threads, "given_boxes": given_boxes}
+        settings["finder"] = finder
         settings["image"] = {"name": image.name, "width": frame.shape[1], "height": frame.shape[0]}
         text = json.dumps(
             {**settings, "hardware": hardware(), "versions": versions(), "rows": rows}, indent=1

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from sanlite.backends.tensorrt.folder import build_folder
-from sanlite.bundle import open_bundle
+from sanlite.bundle import open_bundle, open_finder
+from sanlite.cli.options import finder_option
 from sanlite.errors import InputError
 from sanlite.graphs import PRECISIONS
 from sanlite.pipeline.checks import check_model
@@ -23,7 +24,8 @@ from sanlite.pipeline.checks import check_model
     help="kernel: heatmaps out, for sanlite's CUDA kernel. graph: points out, for use without sanlite.",
 )
 @click.option("--device", default="auto", help="The GPU to build for: auto, cuda or cuda:N.")
-def command(model: str, out: Path, precision: str, decode: str, device: str) -> None:
+@finder_option
+def command(model: str, out: Path, precision: str, decode: str, device: str, finder: str | None) -> None:
     """Build TensorRT engines for MODEL and the face finder, into a folder that Detector(DIR) opens.
 
     An engine serves only the TensorRT version and the kind of GPU it was built with. TensorRT-RTX also
@@ -33,5 +35,5 @@ def command(model: str, out: Path, precision: str, decode: str, device: str) -> 
         raise InputError(f"--device is {device!r}; expected auto, cuda or cuda:N")
     index = None if device == "auto" else int(device.partition(":")[2] or 0)
     bundle = check_model(open_bundle(model))
-    for engine in build_folder(bundle, open_bundle("finder"), out, precision, decode, index):
+    for engine in build_folder(bundle, open_finder(finder, model), out, precision, decode, index):
         click.echo(engine)

@@ -8,7 +8,8 @@ import cv2
 import sanlite
 from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
-from sanlite.bundle import open_bundle
+from sanlite.bundle import open_bundle, open_finder
+from sanlite.cli.options import finder_option
 from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
 from sanlite.pipeline.checks import check_model
 
@@ -16,7 +17,8 @@ from sanlite.pipeline.checks import check_model
 @click.command()
 @click.option("--model", default="san-tiny", help="A shipped model, a bundle, or what `sanlite build` wrote.")
 @click.option("--device", default="cuda", metavar="cuda:N", help="The GPU to try.")
-def command(model: str, device: str) -> None:
+@finder_option
+def command(model: str, device: str, finder: str | None) -> None:
     """Show what is installed, run each backend on the included portrait, and compare it with the CPU.
 
     With TensorRT and a GPU, this builds the engines that are missing. The status is 1 if the CPU does not
@@ -25,6 +27,7 @@ def command(model: str, device: str) -> None:
     if not re.fullmatch(r"cuda(:[0-9]+)?", device):
         raise click.BadParameter("expected cuda or cuda:N", param_hint="--device")
     check_model(open_bundle(model))
+    open_finder(finder, model)
     installed = {**versions(), "sanlite": sanlite.__version__}
     _show_machine()
     click.echo("Packages: " + ", ".join(f"{name} {version}" for name, version in installed.items()))
@@ -32,7 +35,7 @@ def command(model: str, device: str) -> None:
         click.echo(f"Clash:    {clash}")
     click.echo()
 
-    reference = attempt_apart(model, PORTRAIT, *REFERENCE)
+    reference = attempt_apart(model, PORTRAIT, *REFERENCE, finder)
     _show("reference", reference)
     failed = reference.state != "ok"
     on_gpu = [(backend, device) for backend in ("tensorrt", "torch", "onnxruntime")]
@@ -43,7 +46,7 @@ def command(model: str, device: str) -> None:
         *on_gpu,
         ("auto", "auto"),
     ]:
-        outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto"), reference)
+        outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto", finder), reference)
         _show("auto" if backend == "auto" else f"{backend}, {where}", outcome)
         failed |= outcome.state == "FAILED"
     if failed:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from sanlite.cli.options import finder_option
 from sanlite.export.folder import export_folder
 from sanlite.graphs import OUTPUTS, PRECISIONS, TARGETS
 
@@ -32,13 +33,20 @@ from sanlite.graphs import OUTPUTS, PRECISIONS, TARGETS
     metavar="PHOTOS",
     help="Measure the int8 ranges anew, on the faces in this folder.",
 )
+@finder_option
 def command(
-    model: str, out: Path, precision: tuple[str, ...], output: str, target: str, calibration: Path | None
+    model: str,
+    out: Path,
+    precision: tuple[str, ...],
+    output: str,
+    target: str,
+    calibration: Path | None,
+    finder: str | None,
 ) -> None:
     """Write MODEL and the face finder as ONNX files, for use from any language.
 
     MODEL is a shipped model, a bundle's folder, or a checkpoint of the original SAN. export.json lists each
     file's inputs and outputs, and the rule that crops are made by.
     """
-    for path in export_folder(model, out, precision, output, target, calibration):
+    for path in export_folder(model, out, precision, output, target, calibration, finder):
         click.echo(path)

@@ -8,11 +8,10 @@ import click
 
 from sanlite.backends.select import BACKENDS, PRECISIONS
 
-FINDER_HELP = "Your own face finder's bundle, in place of the shipped one."
 _COUNT = click.IntRange(min=1)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "model": {"help": "san, san-tiny, agents, a bundle's folder, or what `sanlite build` wrote."},
-    "finder": {"metavar": "DIR", "help": FINDER_HELP},
+    "finder": {"metavar": "DIR", "help": "Your own face finder's bundle, in place of the shipped one."},
     "backend": {"type": click.Choice(BACKENDS), "default": "auto"},
     "device": {"default": "auto", "help": "auto, cpu, cuda or cuda:N."},
     "precision": {"type": click.Choice(PRECISIONS), "default": "auto"},
@@ -26,6 +25,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "any_rotation": {"is_flag": True, "help": "Also find faces on their side or upside down."},
 }
+finder_option = click.option("--finder", **_OPTIONS["finder"])
 
 
 def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:

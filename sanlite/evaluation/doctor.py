@@ -42,10 +42,12 @@ def clashes(installed: Mapping[str, str]) -> Iterator[str]:
         )
 
 
-def attempt(model: str, image: Path, backend: str, device: str, precision: str) -> Outcome:
+def attempt(
+    model: str, image: Path, backend: str, device: str, precision: str, finder: str | None = None
+) -> Outcome:
     """The points in the portrait's known box, so that the finder, tried apart, does not move them."""
     try:
-        detector = Detector(model, backend, device, precision)
+        detector = Detector(model, backend, device, precision, finder=finder)
     except SanliteError as error:
         return Outcome("unavailable", str(error))
     with detector:
@@ -56,11 +58,13 @@ def attempt(model: str, image: Path, backend: str, device: str, precision: str) 
     return Outcome("ok", f"{took.name} on {took.device} in {took.precision}", faces.points)
 
 
-def attempt_apart(model: str, image: Path, backend: str, device: str, precision: str) -> Outcome:
+def attempt_apart(
+    model: str, image: Path, backend: str, device: str, precision: str, finder: str | None = None
+) -> Outcome:
     """`attempt` in its own process: mismatched CUDA libraries crash, and those of one runtime hide others."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(attempt, model, image, backend, device, precision).result()
+            return pool.submit(attempt, model, image, backend, device, precision, finder).result()
         except BrokenProcessPool:
             return Outcome("FAILED", "it crashed; reinstall its packages, in versions made for this driver")
         except Exception as error:

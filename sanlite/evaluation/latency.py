@@ -57,7 +57,8 @@ def stages(backend: Backend, call: Callable[[], object], seconds: float) -> dict
     find = "find" if hasattr(backend, "run_finder") else "peaks"
     # A backend's method, the network call inside it, and the names of the rest and of that call.
     parts = (find, "run_finder", "resize", "finder"), ("locate", "run_landmarks", "crop", "landmarks")
-    own_clocks = getattr(backend, "seconds_spent", dict)  # the native backend times its crops itself
+    # The native backend times its crops itself.
+    own_clocks: Callable[[], dict[str, float]] = getattr(backend, "seconds_spent", dict)
     with _clocked(backend, [name for part in parts for name in part[:2] if hasattr(backend, name)]) as spent:
         start = own_clocks()
         for total in _timed_calls(call, seconds):

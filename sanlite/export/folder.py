@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from sanlite import graphs
-from sanlite.bundle import META, WEIGHTS, Bundle, open_bundle, shipped, write_meta
+from sanlite.bundle import META, WEIGHTS, Bundle, open_bundle, open_finder, shipped, write_meta
 from sanlite.errors import InputError, require
 from sanlite.export.bundles import add_graphs
 from sanlite.export.samples import face_crops
+from sanlite.kinds import KINDS, load
 from sanlite.pipeline.checks import check_model
 from sanlite.pipeline.shape import SHAPE
 
@@ -31,6 +32,7 @@ def export_folder(
     output: str = "points",
     target: str = "onnxruntime",
     calibration: Path | None = None,
+    finder: str | None = None,
 ) -> list[Path]:
     """Write the model's and the finder's graphs into `out`, in every precision that it has unless told.
 
@@ -38,11 +40,9 @@ def export_folder(
     Nothing reaches `out` until every file is made, and its other files stay.
     """
     require("onnx", "export")
+    finder_bundle = open_finder(finder, model)
     with _staged(out) as stage:
         bundle = _complete(model, stage, out, calibration)
-        if bundle.kind == "agents" and output == "heatmaps":
-            raise InputError("agents have no heatmaps; leave --output out")
-        finder = open_bundle("finder")
         known = [name for name in graphs.PRECISIONS if name != "int8" or bundle.has(graphs.RANGES)]
         if not set(precisions) <= set(known):
             raise InputError(
@@ -50,7 +50,11 @@ def export_folder(
             )
         files = {}
         for precision in dict.fromkeys(precisions or known):
-            for part, content in _parts(bundle, finder, precision, output, target):
+            parts = dict(load(KINDS[bundle.kind].onnx_files)(bundle, precision, output, target))
+            for part, content in {
+                "finder": graphs.variant(finder_bundle, precision, target=target),
+                **parts,
+            }.items():
                 name = f"{part}.{precision}.onnx"
                 (stage / name).write_bytes(content)
                 files[name] = _signature(content)
@@ -60,7 +64,7 @@ def export_folder(
             "target": target,
             "shape": EXPORTED_SHAPE if bundle.has(SHAPE) else None,
             "model": {key: bundle.meta[key] for key in _MODEL_FIELDS if key in bundle.meta},
-            "finder": {key: finder.meta[key] for key in _FINDER_FIELDS if key in finder.meta},
+            "finder": {key: finder_bundle.meta[key] for key in _FINDER_FIELDS if key in finder_bundle.meta},
             "files": files,
         }
         (stage / RECORD).write_text(json.dumps(record, indent=1) + "\n")
@@ -97,9 +101,7 @@ def _complete(model: str, stage: Path, out: Path, calibration: Path | None) -> B
         import_original(Path(model), stage)
     else:
         bundle = check_model(open_bundle(model))
-        if bundle.kind == "agents" and calibration is not None:
-            raise InputError("agents are calibrated on labelled faces, by `sanlite calibrate`")
-        if bundle.kind == "agents" or (bundle.has(graphs.FLOAT_GRAPH) and calibration is None):
+        if not load(KINDS[bundle.kind].needs_graphs)(bundle, calibration is not None):
             return bundle
         for name in (WEIGHTS, *filter(bundle.has, [SHAPE])):
             (stage / name).write_bytes(bundle.read(name))
@@ -110,19 +112,15 @@ def _complete(model: str, stage: Path, out: Path, calibration: Path | None) -> B
     return open_bundle(stage)
 
 
-def _parts(
-    bundle: Bundle, finder: Bundle, precision: str, output: str, target: str
-) -> Iterator[tuple[str, bytes]]:
-    from sanlite.agents.graphs import agent_graph
-    from sanlite.agents.layout import Layout
+def needs_graphs(bundle: Bundle, calibrating: bool) -> bool:
+    return calibrating or not bundle.has(graphs.FLOAT_GRAPH)
+
+
+def onnx_files(bundle: Bundle, precision: str, output: str, target: str) -> Iterator[tuple[str, bytes]]:
+    """SAN as one file, and as its parts where it has generators."""
     from sanlite.graphs.derive import derive
     from sanlite.graphs.parts import STYLED, has_generators
 
-    yield "finder", graphs.variant(finder, precision, target=target)
-    if bundle.kind == "agents":
-        for name in Layout(bundle.meta["architecture"]).names():
-            yield name, agent_graph(bundle, name, precision, target)
-        return
     yield "landmarks", graphs.variant(bundle, precision, output, target)
     if has_generators(bundle.meta):
         for part in (*STYLED, "detector"):

@@ -1,12 +1,8 @@
 """ONNX graphs for each precision and runtime, made from a bundle's float graph without PyTorch."""
 
-from sanlite.bundle import Bundle
+from sanlite.bundle import AGGREGATE_GRAPH as AGGREGATE_GRAPH
+from sanlite.bundle import FLOAT_GRAPH, INT8_GRAPH, RANGES, Bundle
 from sanlite.errors import BundleError, InputError, require
-
-FLOAT_GRAPH = "model.onnx"
-INT8_GRAPH = "model.int8.onnx"
-RANGES = "ranges.json"
-AGGREGATE_GRAPH = "aggregate.onnx"  # only in bundles with generators
 
 PRECISIONS = ("fp32", "fp16", "int8")
 OUTPUTS = ("points", "heatmaps")
@@ -32,6 +28,10 @@ def variant(bundle: Bundle, precision: str, output: str = "points", target: str 
 
 def check_graphs(bundle: Bundle, precision: str = "fp32") -> None:
     cure = "make a copy that has with: sanlite export FOLDER --out DIR"
+    if bundle.kind == "finder" and not bundle.has(RANGES if precision == "int8" else FLOAT_GRAPH):
+        raise BundleError(
+            f"{bundle.folder}: this finder has no {precision} graph; train it with export = true"
+        )
     if not bundle.has(FLOAT_GRAPH):
         raise BundleError(f"{bundle.folder}: this bundle has no {FLOAT_GRAPH}; {cure}")
     if precision == "int8" and not bundle.has(RANGES):

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from sanlite.bundle import Bundle
-from sanlite.graphs import FLOAT_GRAPH, INT8_GRAPH, RANGES, parts
+from sanlite.bundle import FLOAT_GRAPH, INT8_GRAPH, RANGES, Bundle
+from sanlite.graphs import parts
 from sanlite.graphs.cpu_int8 import to_int8
 from sanlite.graphs.decode import add_decode
 from sanlite.graphs.edit import Graph

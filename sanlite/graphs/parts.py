@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from sanlite.graphs.edit import Graph, describe
+from sanlite.kinds import size_of
 
 STRIDE = 8  # crop pixels to a heatmap cell
 # The parts that give an image, and that image's name in the float graph.
@@ -45,7 +46,7 @@ def every_part(graph: Graph, meta: dict[str, Any]) -> Graph:
 def add_picture(graph: Graph, meta: dict[str, Any]) -> None:
     """Add the output `image`: a STYLED part's result as uint8 BGR, laid out like the crops."""
     size = meta["input_size"]
-    middle = graph.floats(127.5 if meta["architecture"].get("size") == "paper" else 128)
+    middle = graph.floats(size_of(meta["architecture"]).pixel_middle)
     last = graph.add("Transpose", [graph.outputs[0].name], {"perm": [0, 2, 3, 1]})
     levels = graph.add("Round", [graph.add("Add", [graph.add("Mul", [last, middle]), middle])])
     graph.cast(graph.add("Clip", [levels, graph.floats(0), graph.floats(255)]), np.uint8, "image")

@@ -78,7 +78,7 @@ def run_job(
 
 def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
     """All that decides a job's results, as JSON values."""
-    finder = open_finder(request.settings.get("finder"), bundle).digest
+    finder = open_finder(request.settings.get("finder"), bundle.folder).digest
     return {
         **{
             name: value

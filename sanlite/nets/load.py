@@ -7,20 +7,19 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
-from sanlite.agents.nets import AgentNets
 from sanlite.bundle import META, WEIGHTS, Bundle, write_meta
 from sanlite.errors import BundleError
 from sanlite.files import atomic
+from sanlite.kinds import KINDS, load
 from sanlite.nets.finder import Finder
 from sanlite.nets.generators import Aggregator
-from sanlite.nets.san import SAN
 
 
 def build_net(kind: str, architecture: Mapping[str, Any]) -> nn.Module:
     """An untrained network."""
     if kind == "generators":
         return Aggregator(architecture.get("size", "compact"))
-    return {"san": SAN, "finder": Finder, "agents": AgentNets}[kind](architecture)
+    return Finder(architecture) if kind == "finder" else load(KINDS[kind].network)(architecture)
 
 
 def read_weights(bundle: Bundle) -> dict[str, Tensor]:

@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
     placement: RotatedBox  # where the landmarks are likely to be
 
 
-class Scene(NamedTuple):
+class FrameCandidates(NamedTuple):
     """One frame and its candidates."""
 
     frame: Frame
@@ -111,20 +111,20 @@ class Pipeline:
             candidates += found
         return candidates
 
-    def run(self, scenes: Sequence[Scene], landmarks: list[int] | None = None) -> list[Faces]:
-        """The faces of each scene, with all their points or only `landmarks`."""
+    def run(self, images: Sequence[FrameCandidates], landmarks: list[int] | None = None) -> list[Faces]:
+        """The faces of each image, with all their points or only `landmarks`."""
         if self.closed:
             raise SanliteError(CLOSED)
         count = len(landmarks) if landmarks else self.model.scheme.count
-        for scene in scenes:
-            if scene.candidates:
+        for image in images:
+            if image.candidates:
                 break
         else:
-            return [Faces.empty(count) for _ in scenes]
-        points, scores, found = self.detect(scenes, landmarks)
+            return [Faces.empty(count) for _ in images]
+        points, scores, found = self.detect(images, landmarks)
         results = []
-        for scene, faces in zip(scenes, found, strict=True):
-            refine_boxes = self._has_outline and not (scene.given or self.backend.one_pass)
+        for image, faces in zip(images, found, strict=True):
+            refine_boxes = self._has_outline and not (image.given or self.backend.one_pass)
             rows, boxes, confidence = [], [], []
             for face in faces:
                 rows.append(face.row)
@@ -141,24 +141,24 @@ class Pipeline:
         return results
 
     def detect(
-        self, scenes: Sequence[Scene], landmarks: list[int] | None = None
+        self, images: Sequence[FrameCandidates], landmarks: list[int] | None = None
     ) -> tuple[np.ndarray, np.ndarray, list[list[Detection]]]:
-        """Points and scores with a row for every candidate, and for each scene those that are faces."""
+        """Points and scores with a row for every candidate, and for each image those that are faces."""
         frames, placements = [], []
-        for frame, candidates, _ in scenes:
+        for frame, candidates, _ in images:
             for candidate in candidates:
                 frames.append(frame)
                 placements.append(candidate.placement)
         if not frames:
             count = len(landmarks) if landmarks else self.model.scheme.count
-            return np.empty((0, count, 2)), np.empty((0, count)), [[] for _ in scenes]
+            return np.empty((0, count, 2)), np.empty((0, count)), [[] for _ in images]
 
-        # Crop and locate: the candidates of all scenes in one batch.
+        # Crop and locate: the candidates of all images in one batch.
         one_pass, affines = self.backend.one_pass, self.model.crop.affines(placements)
         points, scores, face_logits = self.locate(frames, affines, landmarks if one_pass else None)
         fitted = placements if one_pass else self.fit(placements, points)
         logits, row, ranked = face_logits.tolist(), 0, []
-        for frame, candidates, given in scenes:
+        for frame, candidates, given in images:
             seen = []
             for candidate in candidates:
                 poor = not one_pass and self.is_poor(candidate.placement, fitted[row])
@@ -168,16 +168,16 @@ class Pipeline:
 
         # Second pass, for the best `max_faces`. One that it rejects gives its place to the next, so it loops.
         found, again = [], []
-        for scene, faces in zip(scenes, ranked, strict=True):
-            found.append(faces if scene.given else faces[: self.max_faces])
+        for image, faces in zip(images, ranked, strict=True):
+            found.append(faces if image.given else faces[: self.max_faces])
             again += [face for face in found[-1] if face.poor_crop]
         while again:
             self._second_pass(again, points, scores)
             redone, again = set(again), []
-            for index, scene in enumerate(scenes):
+            for index, image in enumerate(images):
                 if not redone.isdisjoint(found[index]):
-                    faces = self._rank(ranked[index], scene.given, first_pass=False)
-                    found[index] = faces if scene.given else faces[: self.max_faces]
+                    faces = self._rank(ranked[index], image.given, first_pass=False)
+                    found[index] = faces if image.given else faces[: self.max_faces]
                     again += [face for face in found[index] if face.poor_crop]
 
         if landmarks and not one_pass:

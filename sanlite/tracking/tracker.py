@@ -12,7 +12,7 @@ from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.geometry import RotatedBox
 from sanlite.image import Frame, load_image
-from sanlite.pipeline.pipeline import Candidate, Scene, sigmoid
+from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 from sanlite.tracking.tracks import Track, distance, same_faces, within_reach
 
 _USUAL_STEP = 1 / 30
@@ -178,7 +178,7 @@ class Tracker:
         if self._tracks:
             candidates = self._confirm(candidates)
         if candidates and len(self._tracks) < self._most:
-            self._start(Scene(frame, candidates, False))
+            self._start(FrameCandidates(frame, candidates, False))
 
     def _confirm(self, candidates: list[Candidate]) -> list[Candidate]:
         """Lose the doubtful tracks that the finder keeps missing, and return the candidates on no track."""
@@ -197,9 +197,9 @@ class Tracker:
         followed = {candidate for candidate, _ in pairs}
         return [one for index, one in enumerate(candidates) if index not in followed]
 
-    def _start(self, scene: Scene) -> None:
+    def _start(self, image: FrameCandidates) -> None:
         """Start a track on each face that `predict` would give, unless its points lead to a followed one."""
-        points, scores, (faces,) = self._detector.pipeline.detect([scene])
+        points, scores, (faces,) = self._detector.pipeline.detect([image])
         joined = _as_complex(points)
         born = [
             Track(face.fitted, joined[face.row, :, 0], scores[face.row], face.confidence, self._clock)

@@ -35,7 +35,7 @@ def test_without_a_gpu_each_gpu_backend_has_its_cure(in_this_process):
 def test_a_backend_with_wrong_points_fails(monkeypatch, tiny, portrait):
     points = tiny.predict(portrait).points
 
-    def stand_in(model, image, backend, device, precision):
+    def stand_in(model, image, backend, device, precision, finder):
         return doctor.Outcome("ok", backend, points + (3 if backend == "tensorrt" else 0))
 
     monkeypatch.setattr(cli, "attempt_apart", stand_in)

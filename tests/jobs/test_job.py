@@ -161,6 +161,19 @@ def test_other_settings_never_mix_with_a_stopped_job(stop_after_three):
     assert job(max_faces=1, overwrite=True).resumed == 0
 
 
+def test_another_finder_never_mixes_with_a_stopped_job_and_reaches_its_processes(
+    stop_after_three, blind_finder, monkeypatch
+):
+    stop_after_three()
+    with pytest.raises(InputError, match="another --finder"):
+        job(finder=blind_finder)
+    add_copies(20)
+    monkeypatch.setattr(local, "MAX_THREADS", 1)
+    monkeypatch.setattr(local, "IMAGES_TO_PAY_FOR_PROCESSES", 1)
+    job(finder=blind_finder, overwrite=True)
+    assert OUT.read_text().count('"faces":[]') == 26
+
+
 def test_a_second_job_on_one_output_is_refused():
     with open_journal(Path("out.jsonl.journal")):
         with pytest.raises(SanliteError, match="another job"):
@@ -277,6 +290,13 @@ def test_a_real_local_ray_resumes_a_local_job_to_the_same_file(stop_after_three)
     assert "empty.jpg: empty" in messages and "40 images (3 from an earlier run)" in messages
     assert process.returncode == 1
     assert OUT.read_bytes() == Path("local.jsonl").read_bytes()
+
+
+def test_a_finder_reaches_rays_actors(blind_finder):
+    pytest.importorskip("ray")
+    with start("--out", OUT, "--ray", "--finder", os.path.relpath(blind_finder)) as process:
+        process.communicate(timeout=300)
+    assert OUT.read_text().count('"faces":[]') == 6
 
 
 def test_a_cluster_is_shared_out_whole():

@@ -9,7 +9,7 @@ import pytest
 from sanlite.backends.base import Located
 from sanlite.bundle import open_bundle
 from sanlite.geometry import RotatedBox
-from sanlite.pipeline.pipeline import Candidate, Pipeline, Scene, face_box
+from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline, face_box
 from sanlite.schemes import scheme_for
 
 USED = RotatedBox(200, 100, 80, 90, 0)
@@ -85,5 +85,5 @@ def test_points_with_no_jaw_line_leave_the_found_box_alone(count):
     plain = pipeline(count)
     points = np.random.default_rng(0).uniform(50, 150, (1, count, 2)).astype(np.float32)
     plain.backend.locate = lambda *_: Located(points.copy(), np.ones((1, count), "f"), np.float32([9]))
-    (faces,) = plain.run([Scene(None, [Candidate(9, (1, 2, 3, 4), USED)], False)])
+    (faces,) = plain.run([FrameCandidates(None, [Candidate(9, (1, 2, 3, 4), USED)], False)])
     assert faces.boxes.tolist() == [[1, 2, 3, 4]]

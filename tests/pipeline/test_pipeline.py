@@ -9,7 +9,7 @@ import pytest
 from sanlite.backends.base import Backend, Located
 from sanlite.description import Rejection
 from sanlite.geometry import RotatedBox
-from sanlite.pipeline.pipeline import Candidate, Scene, sigmoid
+from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 
 
 class Scripted(Backend):
@@ -42,7 +42,7 @@ def run(tiny, face):
         model = tiny.pipeline.model._replace(rejection=weight and Rejection(weight, 0.6))
         backend = Scripted(face, passes)
         pipeline = replace(tiny.pipeline, backend=backend, model=model, shape=None, **settings)
-        (result,) = pipeline.run([Scene(None, candidates, given)])
+        (result,) = pipeline.run([FrameCandidates(None, candidates, given)])
         assert not backend.passes
         faces.crops = backend.crops
         return result
@@ -142,7 +142,9 @@ def test_two_passes_are_averaged_unless_one_went_astray(tiny, face, score, share
     backend, scores = Scripted(face, [[(0, 5)], [(10, 5)]]), [0.6, score]
     scripted = backend.locate
     backend.locate = lambda *given: scripted(*given)._replace(scores=np.full((1, 68), scores.pop(0), "f"))
-    (faces,) = replace(tiny.pipeline, backend=backend, shape=None).run([Scene(None, [poor(0)], False)])
+    (faces,) = replace(tiny.pipeline, backend=backend, shape=None).run(
+        [FrameCandidates(None, [poor(0)], False)]
+    )
     np.testing.assert_allclose(faces.points[0] - face, [[10 * share, 0]] * 68, atol=0.01)
     np.testing.assert_allclose(faces.scores, 0.6 + share * (score - 0.6), atol=1e-3)
 
@@ -164,5 +166,5 @@ def test_a_frames_views_and_a_passs_crops_each_go_in_one_call(tiny, portrait):
 
     pipeline = replace(tiny.pipeline, backend=Counting(), any_rotation=True, min_face=20)
     candidates = pipeline.find(portrait)
-    pipeline.run([Scene(portrait, candidates, False)] * 2)
+    pipeline.run([FrameCandidates(portrait, candidates, False)] * 2)
     assert calls[:2] == [8, 2 * len(candidates)] and len(calls) <= 3

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -182,16 +181,3 @@ class Device(ABC):
 def check_index(index: int, count: int) -> None:
     if not 0 <= index < count:
         raise BackendError(f"there is no device cuda:{index}: CUDA sees {count} (check CUDA_VISIBLE_DEVICES)")
-
-
-def open_device(index: int) -> Device:
-    """Device `index` through cuda-bindings, or through pycuda where only that is installed."""
-    if find_spec("cuda") and find_spec("cuda.bindings"):
-        from sanlite.backends.cuda.device_bindings import BindingsDevice
-
-        return BindingsDevice(index)
-    if find_spec("pycuda"):
-        from sanlite.backends.cuda.device_pycuda import PycudaDevice
-
-        return PycudaDevice(index)
-    raise BackendError("CUDA needs cuda-bindings or pycuda: pip install cuda-bindings nvidia-cuda-nvrtc")

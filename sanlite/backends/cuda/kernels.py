@@ -1,13 +1,12 @@
 """The kernels of crop.cu and decode.cu, as Python calls that enqueue them."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sanlite.backends.cuda.device import Device, DeviceArray
 from sanlite.backends.cuda.staging import HEAD, SOURCE_BYTES
+from sanlite.description import Decode
 from sanlite.errors import BackendError
 
 #: decode.cu's `Peak`.
@@ -67,18 +66,16 @@ class Kernels:
         table: int,
         shape: tuple[int, ...],
         size: int,
-        rule: Mapping[str, Any],
+        rule: Decode,
         results: list[int],
     ) -> None:
         """Write points, scores and face logits to `results`, from the peaks of heatmaps of `shape`."""
         faces, points, height, width = shape
-        temperature = rule["temperature"] if rule["score"] == "sigmoid" else 0
+        temperature = rule.temperature if rule.score == "sigmoid" else 0
         arguments: list[np.generic] = [
             *map(np.uint64, (peaks, logits, table + HEAD.size)),
             *map(np.int32, (SOURCE_BYTES // 4, points)),
-            *map(
-                np.float32, (size / (width * rule["factor"]), size / (height * rule["factor"]), temperature)
-            ),
+            *map(np.float32, (size / (width * rule.factor), size / (height * rule.factor), temperature)),
             *map(np.uint64, results),
         ]
         self._device.launch(self._place, faces, DECODE_THREADS, arguments)

@@ -1,6 +1,5 @@
 """Crop, network and decode on one stream, replayed as one CUDA graph for each input shape."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,13 +9,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from sanlite.backends.base import AFTER_FORK, Backend, Located, View
+from sanlite.backends.base import Backend, Located, View
 from sanlite.backends.cuda.compile import default_cache_dir
-from sanlite.backends.cuda.device import Device, open_device
+from sanlite.backends.cuda.device import Device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.backends.cuda.network import Network
 from sanlite.backends.cuda.programs import FinderProgram, LandmarkProgram
 from sanlite.backends.cuda.staging import Staging
+from sanlite.backends.fork import ForkGuard
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 from sanlite.image import Frame
@@ -31,13 +32,13 @@ OpenNetworks = Callable[[Device], tuple[Network, Network]]
 Result = TypeVar("Result")
 
 
-class Pipeline:
+class DeviceState:
     """Everything that lives on the device. Calls need the context current, one thread at a time."""
 
     def __init__(
         self, device: Device, bundle: Bundle, cache_dir: Path | None, networks: tuple[Network, Network]
     ) -> None:
-        self._meta = bundle.meta
+        self._model = bundle.landmarks
         self._landmarks, self._finder = networks
         most = min(self._landmarks.max_batch, BATCHES[-1])
         self._sizes = [size for size in BATCHES if size < most] + [most]
@@ -51,7 +52,7 @@ class Pipeline:
         return self._view((view.padded_height, view.padded_width)).run()
 
     def locate(self, frames: Sequence[Frame], affines: np.ndarray) -> Located:
-        side, parts, start = self._meta["input_size"], [], 0
+        side, parts, start = self._model.crop.size, [], 0
         while start < len(affines):
             # The largest batch that is at least half full, so padding at most doubles the work.
             left = len(affines) - start
@@ -78,7 +79,7 @@ class Pipeline:
     def _batch(self, size: int) -> LandmarkProgram:
         if size not in self._batches:
             self._batches[size] = LandmarkProgram(
-                self._landmarks, self._kernels, self._staging.table, size, self._meta
+                self._landmarks, self._kernels, self._staging.table, size, self._model
             )
         return self._batches[size]
 
@@ -100,7 +101,7 @@ class CudaBackend(Backend):
         self, bundle: Bundle, index: int, precision: str, cache_dir: Path | None, open_networks: OpenNetworks
     ) -> None:
         self.device, self.precision = f"cuda:{index}", precision
-        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._process, self._lock = ForkGuard(), threading.Lock()
         with ExitStack() as undo:  # runs backwards, on a failure here or on closing
             self._gpu = gpu = undo.enter_context(open_device(index))
             gpu.push()
@@ -108,36 +109,35 @@ class CudaBackend(Backend):
             networks = open_networks(gpu)
             for network in networks:
                 undo.callback(network.close)
-            self._pipeline = Pipeline(gpu, bundle, cache_dir or default_cache_dir(), networks)
-            undo.callback(self._pipeline.close)
-            self._finalizer = weakref.finalize(self, _free, self._pid, gpu, undo.pop_all())
+            self._state = DeviceState(gpu, bundle, cache_dir or default_cache_dir(), networks)
+            undo.callback(self._state.close)
+            self._finalizer = weakref.finalize(self, _free, self._process, gpu, undo.pop_all())
         self._finalizer.atexit = False  # the driver frees a process's memory, and may be gone by then
         gpu.pop()
 
     def find(self, frame: Frame, view: View) -> np.ndarray:
-        return self._call(self._pipeline.find, frame, view)
+        return self._call(self._state.find, frame, view)
 
     def locate(
         self, frames: Sequence[Frame], affines: np.ndarray, landmarks: Sequence[int] | None = None
     ) -> Located:
-        located = self._call(self._pipeline.locate, frames, affines)
+        located = self._call(self._state.locate, frames, affines)
         if landmarks is None:
             return located
         chosen = list(landmarks)
         return Located(located.points[:, chosen], located.scores[:, chosen], located.face_logit)
 
     def warmup(self) -> None:
-        self._call(self._pipeline.warmup)
+        self._call(self._state.warmup)
 
     def close(self) -> None:
-        if os.getpid() == self._pid:
+        if not self._process.forked():
             with self._lock:
                 self._finalizer()
 
     def _call(self, method: Callable[..., Result], *arguments: object) -> Result:
         # Before the lock, which a thread that the fork left behind may hold for ever.
-        if os.getpid() != self._pid:
-            raise BackendError(AFTER_FORK)
+        self._process.check_gpu()
         with self._lock:
             if not self._finalizer.alive:
                 raise BackendError("this Detector is closed")
@@ -151,7 +151,7 @@ class CudaBackend(Backend):
                     raise
 
 
-def _free(pid: int, gpu: Device, undo: ExitStack) -> None:
-    if os.getpid() == pid:
+def _free(process: ForkGuard, gpu: Device, undo: ExitStack) -> None:
+    if not process.forked():
         gpu.push()  # the stack pops it again, before it closes the device
         undo.close()

@@ -12,6 +12,7 @@ from sanlite.backends.base import Located
 from sanlite.backends.cuda.device import DeviceArray, Pinned
 from sanlite.backends.cuda.kernels import PEAK, Kernels
 from sanlite.backends.cuda.network import Network
+from sanlite.description import LandmarkModel
 from sanlite.errors import BackendError
 
 Outputs = Mapping[str, DeviceArray]
@@ -97,10 +98,11 @@ class FinderProgram(Program):
 
 class LandmarkProgram(Program):
     def __init__(
-        self, network: Network, kernels: Kernels, table: int, batch: int, meta: Mapping[str, Any]
+        self, network: Network, kernels: Kernels, table: int, batch: int, model: LandmarkModel
     ) -> None:
-        self._maps = (batch, meta["landmarks"]["count"])
-        self._side, self._rule = meta["input_size"], meta["decode"]
+        self._maps = (batch, model.scheme.count)
+        assert model.decode
+        self._side, self._rule = model.crop.size, model.decode
         super().__init__(network, kernels, table, (batch, self._side, self._side, 3))
 
     def run(self, affines: np.ndarray) -> Located:
@@ -125,7 +127,7 @@ class LandmarkProgram(Program):
                 f"the network gives heatmaps {heatmaps.shape}, but the model needs {self._maps} maps"
             )
         logits = _output_address(outputs, "face_logit", self._results[2].array)
-        self._kernels.decode(heatmaps, self._rule["factor"], self._peaks.ptr)
+        self._kernels.decode(heatmaps, self._rule.factor, self._peaks.ptr)
         results = [memory.ptr for memory in self._results]
         self._kernels.place(
             self._peaks.ptr, logits, self._table, heatmaps.shape, self._side, self._rule, results

@@ -1,7 +1,6 @@
-"""ONNX Runtime on the CPU: the default backend."""
+"""ONNX Runtime on the CPU."""
 
 import ctypes
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,10 @@ import onnxruntime
 
 from sanlite import graphs
 from sanlite.backends.cores import thread_count
+from sanlite.backends.fork import ForkGuard
 from sanlite.backends.host import HostBackend
-from sanlite.bundle import Bundle
-from sanlite.errors import BackendError
+from sanlite.bundle import META, Bundle
+from sanlite.errors import BackendError, BundleError
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -38,10 +38,13 @@ class Session:
             )
         except Exception as error:  # its errors share no base class
             raise BackendError(f"onnxruntime {onnxruntime.__version__} refused the model: {error}") from error
-        self._pid = os.getpid()
+        self._process = ForkGuard()
+
+    def input_shape(self) -> list[int | str]:
+        return self._session.get_inputs()[0].shape
 
     def run(self, outputs: Sequence[str] | None, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        if self._pid != os.getpid():
+        if self._process.forked():
             self._abandon()
             self._open()
         return self._session.run(outputs, inputs)
@@ -50,8 +53,8 @@ class Session:
         # A fork copies no threads, so freeing the parent's session would wait for its workers for ever.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
 
-    def __del__(self, getpid: Any = os.getpid) -> None:
-        if getattr(self, "_pid", getpid()) != getpid():
+    def __del__(self) -> None:
+        if hasattr(self, "_process") and self._process.forked():
             self._abandon()
 
 
@@ -62,14 +65,19 @@ class OnnxBackend(HostBackend):
     def __init__(self, bundle: Bundle, finder: Bundle, precision: str, threads: int | None) -> None:
         super().__init__(bundle)
         if precision == "auto":
-            precision = "int8" if bundle.has(graphs.INT8_GRAPH) else "fp32"
+            precision = "int8" if bundle.has(graphs.INT8_GRAPH) and finder.has(graphs.INT8_GRAPH) else "fp32"
         self.precision, self.threads = precision, threads
         self._landmarks = self.open_session(bundle)
         self._finder = self.open_session(finder)
 
     def open_session(self, bundle: Bundle) -> Any:
         """Something with the `run` of an `InferenceSession`, for a bundle's graph in `self.precision`."""
-        return Session(graphs.variant(bundle, self.precision), self.threads)
+        session = Session(graphs.variant(bundle, self.precision), self.threads)
+        if isinstance(size := session.input_shape()[1], int) and size != self.size:
+            raise BundleError(
+                f"{bundle.folder / META}: damaged, input_size is {self.size} and must be {size}"
+            )
+        return session
 
     def run_finder(self, frames: np.ndarray) -> np.ndarray:
         return self._finder.run(("maps",), {"frames": frames})[0]

@@ -1,6 +1,5 @@
 """ONNX Runtime on a GPU, with crops made on the CPU. Where it would fall back to the CPU, this raises."""
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -10,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 from sanlite import graphs
-from sanlite.backends.base import AFTER_FORK
+from sanlite.backends.fork import ForkGuard
 from sanlite.backends.machine import versions
 from sanlite.backends.onnxruntime.cpu import OnnxBackend, session_options
 from sanlite.bundle import Bundle
@@ -24,7 +23,7 @@ class CudaSession:
     """One graph on one GPU."""
 
     def __init__(self, graph: bytes, index: int, precision: str) -> None:
-        self._pid, self._device = os.getpid(), f"cuda:{index}"
+        self._process, self._device = ForkGuard(), f"cuda:{index}"
         # Its default search times every kernel anew for each new face count, which stalls a video.
         options = {"device_id": index, "cudnn_conv_algo_search": "HEURISTIC"}
         if precision == "fp32":
@@ -46,16 +45,17 @@ class CudaSession:
         )
 
     def run(self, outputs: Sequence[str] | None, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        if os.getpid() != self._pid:
-            raise BackendError(AFTER_FORK)
+        self._process.check_gpu()
         try:
             return self._session.run(outputs, inputs)
         except Exception as error:
             raise BackendError(f"onnxruntime failed on {self._device}: {error}") from error
 
 
-def require_provider() -> None:
-    """Raise unless the onnxruntime that imports was built with CUDA."""
+def require_provider(precision: str) -> None:
+    """Raise unless the onnxruntime that imports was built with CUDA, and runs this precision there."""
+    if precision == "int8":
+        raise BackendError("onnxruntime has no int8 convolutions for CUDA; use fp16, or backend='tensorrt'")
     if PROVIDER not in onnxruntime.get_available_providers():
         if "onnxruntime-gpu" in versions():
             raise BackendError(f"onnxruntime has overwritten the files of onnxruntime-gpu; run: {SWAP}")
@@ -71,11 +71,7 @@ class OnnxCudaBackend(OnnxBackend):
     def __init__(
         self, bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None
     ) -> None:
-        if precision == "int8":
-            raise BackendError(
-                "onnxruntime has no int8 convolutions for CUDA; use fp16, or backend='tensorrt'"
-            )
-        require_provider()
+        require_provider(precision)
         self._index, self.device = device, f"cuda:{device}"
         super().__init__(bundle, finder, precision, threads=1)
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from sanlite.backends.cuda.compile import default_cache_dir
-from sanlite.backends.cuda.device import Device, open_device
+from sanlite.backends.cuda.device import Device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.network import Network
 from sanlite.backends.cuda.pipeline import CudaBackend
 from sanlite.backends.tensorrt import cache

@@ -5,29 +5,30 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sanlite.backends.cuda.device import Device, open_device
+from sanlite.backends.cuda.device import Device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines, describe_gpu
 from sanlite.backends.tensorrt.library import Library, log, open_library
-from sanlite.backends.tensorrt.specs import EngineSpec, landmark_specs
-from sanlite.bundle import META, Bundle
+from sanlite.backends.tensorrt.specs import EngineSpec
+from sanlite.bundle import META, OWN_FINDER, Bundle, open_bundle
 from sanlite.errors import BackendError, InputError
 from sanlite.files import atomic_folder
+from sanlite.kinds import KINDS, load
 
 
 def build_folder(
     bundle: Bundle, finder: Bundle, out: Path, precision: str, decode: str, device: int | None
 ) -> list[Path]:
     """Write `out` whole or not at all, and list its engines. An earlier build there is replaced."""
-    specs = [*landmark_specs(bundle, precision, decode), EngineSpec(finder, precision)]
+    specs = [*load(KINDS[bundle.kind].engines)(bundle, precision, decode), EngineSpec(finder, precision)]
     _check_replaceable(out, bundle, [spec.role for spec in specs])
     library = open_library()
     with _target(library, device) as target, atomic_folder(out) as folder:
         gpu = None if target is None else describe_gpu(target)
-        for name in bundle.meta["files"]:
-            (folder / Path(name).name).write_bytes(bundle.read(name))
-        for path in (bundle.folder / META, *bundle.folder.glob("*.md")):
-            shutil.copyfile(path, folder / path.name)
+        _copy(bundle, folder)
+        if finder.digest != open_bundle("finder").digest:  # its engine serves no other
+            _copy(finder, folder / OWN_FINDER)
         for spec in specs:
             log.warning("Building %s.engine with %s for %s.", spec.role, library.name, gpu or "RTX cards")
             if target is None:
@@ -38,6 +39,14 @@ def build_folder(
             record = {**spec.key(library, gpu), **spec.describe()}
             cache.write_engine(folder / f"{spec.role}.engine", plan, record)
     return [out / f"{spec.role}.engine" for spec in specs]
+
+
+def _copy(bundle: Bundle, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name in bundle.meta["files"]:
+        (folder / Path(name).name).write_bytes(bundle.read(name))
+    for path in (bundle.folder / META, *bundle.folder.glob("*.md")):
+        shutil.copyfile(path, folder / path.name)
 
 
 @contextmanager
@@ -65,7 +74,7 @@ def _check_replaceable(out: Path, bundle: Bundle, roles: list[str]) -> None:
         raise InputError(f"{out} is a file; --out takes a folder")
     held = {path.name for path in out.iterdir()}
     written = {f"{role}.{suffix}" for role in roles for suffix in ("engine", "json")}
-    written |= {META, *bundle.meta["files"], *(path.name for path in bundle.folder.glob("*.md"))}
+    written |= {META, OWN_FINDER, *bundle.meta["files"], *(path.name for path in bundle.folder.glob("*.md"))}
     same_model = cache.read_record(out / f"{roles[0]}.engine").get("model") == bundle.digest
     if held and not (same_model and held <= written):
         raise InputError(f"{out} holds something other than a build of this model; name a new folder")

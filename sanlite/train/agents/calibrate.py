@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from sanlite.agents.backend import cpu_network
 from sanlite.agents.export import add_agent_graphs
 from sanlite.agents.observation import Pyramid
+from sanlite.agents.runtimes import cpu_network
 from sanlite.agents.schedule import HOPS, STAGES, Schedule
 from sanlite.agents.search import DIRECTIONS, Agents, Search, open_search
 from sanlite.bundle import open_bundle, write_meta
@@ -69,7 +69,7 @@ def _typical_distance(search: Search, pyramid: Pyramid, truth: np.ndarray, gap: 
     for agents in _waves(search, truth):
         away = gap * DIRECTIONS[agents.face % len(DIRECTIONS)]
         position = np.rint(truth[agents.face, agents.landmark] + away).clip(0, pyramid.size - 1)
-        seen = search.look(pyramid, agents, position.astype(np.intp))
+        seen = search.observe(pyramid, agents, position.astype(np.intp))
         balance = search.schedule.lambda_max[agents.landmark, 0]
         distances[agents.face, agents.landmark] = (
             balance * seen.feat_distance + (1 - balance) * seen.coord_distance

@@ -20,6 +20,7 @@ from sanlite.backends.cuda.kernels import PEAK
 from sanlite.backends.cuda.network import Network, Step
 from sanlite.backends.cuda.staging import Staging
 from sanlite.bundle import Bundle
+from sanlite.description import Decode
 from sanlite.errors import BackendError
 from sanlite.image import DeviceFrame
 
@@ -249,7 +250,11 @@ class StandInStep(Step):
 #: A toy model whose three landmarks are the brightest spots of the blue, green and red channels.
 SPOTS = Bundle(
     Path("spots"),
-    {"landmarks": {"count": 3}, "input_size": 32, "decode": {"factor": 16, "score": "clip"}},
+    {
+        **{"format_version": 1, "name": "spots", "kind": "san", "architecture": {}, "files": {}},
+        **{"landmarks": {"count": 3}, "input_size": 32, "crop": {"rule": "square", "scale": 1}},
+        "decode": {"factor": 16, "score": "clip"},
+    },
 )
 
 
@@ -280,7 +285,7 @@ def exercise(device, kernels):
     results = [device.pinned((count,), np.float32) for count in (2, 1, 1)]
     device.upload(source.ptr, heatmaps)
     kernels.decode(source, 3, peaks.ptr)
-    rule, addresses = {"factor": 3, "score": "clip"}, [memory.ptr for memory in results]
+    rule, addresses = Decode(3, "clip", 1), [memory.ptr for memory in results]
     kernels.place(peaks.ptr, source.ptr + 24, staging.table, heatmaps.shape, 12, rule, addresses)
     device.synchronize()
     assert [memory.array.tolist() for memory in results] == [[7, 4], [0.5], [0.5]]

@@ -9,9 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sanlite.backends.cuda import device as layer
 from sanlite.backends.cuda.compile import compile_kernels
-from sanlite.backends.cuda.device import open_device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.errors import BackendError
 from tests.backends.cuda import standin
@@ -39,7 +38,7 @@ def test_without_a_gpu_the_error_gives_the_cure():
 
 
 def test_without_either_package_the_error_gives_the_cure(monkeypatch):
-    monkeypatch.setattr(layer, "find_spec", lambda name: None)
+    monkeypatch.setattr("sanlite.backends.cuda.driver.find_spec", lambda name: None)
     with pytest.raises(BackendError, match="pip install cuda-bindings"):
         open_device(0)
 
@@ -53,7 +52,7 @@ def test_cuda_bindings_on_a_gpu(tmp_path):
 @pytest.mark.gpu
 def test_pycuda_on_a_gpu(tmp_path, monkeypatch):
     pytest.importorskip("pycuda")
-    monkeypatch.setattr(layer, "find_spec", lambda name: name == "pycuda")
+    monkeypatch.setattr("sanlite.backends.cuda.driver.find_spec", lambda name: name == "pycuda")
     with open_device(0) as device, device.current():
         standin.exercise(device, Kernels(device, tmp_path))
 
@@ -117,7 +116,7 @@ def standin_pycuda(inner):
 def test_pycuda_serves_where_it_alone_is_installed(tmp_path, monkeypatch):
     inner = standin.StandInDevice()
     monkeypatch.setitem(sys.modules, "pycuda", standin_pycuda(inner))
-    monkeypatch.setattr(layer, "find_spec", lambda name: name == "pycuda")
+    monkeypatch.setattr("sanlite.backends.cuda.driver.find_spec", lambda name: name == "pycuda")
     with open_device(0) as device, device.current():
         assert not device.graphs
         standin.exercise(device, Kernels(device, tmp_path))

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from sanlite import geometry
-from sanlite.backends.cuda.device import DeviceArray, open_device
+from sanlite.backends.cuda.device import DeviceArray
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.bundle import open_bundle
 from sanlite.errors import BackendError

@@ -45,7 +45,7 @@ def test_place(on):
     image[10:12, 20:22] = 255
     affines = np.array([[[1, 0, 0], [0, 1, 0]]], np.float32)
     network = standin.StandInNetwork(device, standin.spot_heatmaps)
-    program = LandmarkProgram(network, kernels, table.table, 1, standin.SPOTS.meta)
+    program = LandmarkProgram(network, kernels, table.table, 1, standin.SPOTS.landmarks)
     table.load([image], affines, 32, 32)
     np.testing.assert_allclose(program.run(affines).points, [[[20.5, 10.5]] * 3], atol=0.1)
 

@@ -10,7 +10,7 @@ import pytest
 from cuda.bindings import driver
 
 from sanlite.backends.cuda import device_bindings
-from sanlite.backends.cuda.device import open_device
+from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.backends.cuda.staging import Staging
 from sanlite.errors import BackendError, InputError

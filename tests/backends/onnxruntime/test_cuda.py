@@ -1,7 +1,5 @@
 """onnxruntime on CUDA runs there or raises. Without a GPU build, its provider list is a stand-in."""
 
-import os
-
 import numpy as np
 import onnxruntime
 import pytest
@@ -69,7 +67,7 @@ def test_with_a_stand_in_session_it_predicts_and_refuses_a_fork(monkeypatch, por
     with pytest.raises(BackendError, match="failed on cuda:1"):
         detector.backend.run_landmarks(np.zeros(3, np.uint8))
     with monkeypatch.context() as forked, pytest.raises(BackendError, match="after a fork"):
-        forked.setattr(os, "getpid", lambda: -1)
+        forked.setattr("sanlite.backends.fork.ForkGuard.forked", lambda self: True)
         detector.predict(portrait)
 
 

@@ -6,7 +6,7 @@ import pytest
 from sanlite import Detector
 from sanlite.agents import tensorrt as agents
 from sanlite.backends.cuda.device import DeviceArray
-from sanlite.backends.tensorrt import backend, specs
+from sanlite.backends.tensorrt import backend
 from sanlite.backends.tensorrt.folder import build_folder
 from sanlite.bundle import open_bundle
 from tests.backends.cuda.standin import host_view
@@ -51,7 +51,7 @@ def test_a_built_folder_runs_on_the_stand_in_and_frees_everything(standin, monke
     monkeypatch.setattr(standin_tensorrt, "IExecutionContext", ContextWithManyInputs)
     for name in ("open_library", "open_device"):
         monkeypatch.setattr(agents, name, getattr(backend, name))
-    monkeypatch.setattr(specs, "MOST_AGENTS", 16)  # so that a step is split
+    monkeypatch.setattr(agents, "MOST_AGENTS", 16)  # so that a step is split
     monkeypatch.setattr(agents, "_KEPT_SHAPES", 2)
     engines = build_folder(
         open_bundle("agents"), open_bundle("finder"), tmp_path / "built", "fp32", "kernel", 0

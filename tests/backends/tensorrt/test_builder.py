@@ -9,10 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite import Detector, graphs
+from sanlite.agents.tensorrt import engine_specs
 from sanlite.backends.tensorrt import library as libraries
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.library import why_no_tensorrt
-from sanlite.backends.tensorrt.specs import EngineSpec, landmark_specs
+from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.bundle import open_bundle, shipped
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
@@ -36,7 +37,7 @@ def test_every_shipped_network_builds(rtx, name, precision):
 
 @PRECISIONS
 def test_every_network_of_the_agents_builds(rtx, precision):
-    for spec in landmark_specs(open_bundle("agents"), precision, "kernel"):
+    for spec in engine_specs(open_bundle("agents"), precision, "kernel"):
         assert build_engine(rtx, spec.graph(), spec.profiles(), None)
 
 

@@ -41,6 +41,15 @@ def test_a_detector_opens_the_folder_as_it_was_built(standin, tmp_path, portrait
         assert [list(profile.values()) for profile in record["profiles"]] == built
 
 
+def test_a_folder_keeps_the_finder_that_it_was_built_with(standin, tmp_path, portrait, blind_finder):
+    world, out = standin(), tmp_path / "built"
+    for _ in range(2):  # and may be built again
+        assert build(out, "--finder", str(blind_finder)).exit_code == 0
+    with Detector(out, cache_dir=tmp_path / "cache") as detector:
+        assert detector.backend.name == "tensorrt" and len(detector.predict(portrait)) == 0
+    assert len(world.builds) == 4
+
+
 def test_a_folder_from_another_machine_is_named_and_left_alone(standin, tmp_path, caplog, monkeypatch):
     world, out = standin(), tmp_path / "built"
     build(out)
