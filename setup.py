@@ -5,6 +5,7 @@ from glob import glob
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 
@@ -19,6 +20,14 @@ class BuildWithModels(build_py):
             shutil.copytree(description.parent, target / description.parent.name)
 
 
+class BuildBesideSourceToo(build_ext):
+    """Python that is started in a checkout imports the source, and would silently lose the native backend."""
+
+    def run(self):
+        super().run()
+        self.copy_extensions_to_source()
+
+
 NATIVE = Extension(
     "sanlite.backends.native._core",
     sorted(glob("sanlite/backends/native/*.cpp")),
@@ -31,4 +40,4 @@ NATIVE = Extension(
     optional=True,  # without a compiler, sanlite predicts on ONNX Runtime
 )
 
-setup(cmdclass={"build_py": BuildWithModels}, ext_modules=[NATIVE])
+setup(cmdclass={"build_py": BuildWithModels, "build_ext": BuildBesideSourceToo}, ext_modules=[NATIVE])

@@ -8,14 +8,18 @@ import os
 import re
 import shlex
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
+from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
 from sanlite.evaluation.tables import table as table
+from sanlite.image import read_image
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = Path(os.environ.get("SANLITE_RESULTS", ROOT / "benchmarks" / "results"))
@@ -40,6 +44,27 @@ def read_clips(data: Path) -> list[list[np.ndarray]]:
     if not clips or not all(clips):
         raise SystemExit(f"no readable .mkv clips in {data / 'video'}; pass --data")
     return clips
+
+
+def crowd(width: int, height: int, count: int) -> np.ndarray:
+    """A gray frame with rows of copies of the portrait's head."""
+    head = cv2.resize(read_image(PORTRAIT)[35:215, 134:314], (108, 108), interpolation=cv2.INTER_AREA)
+    frame = np.full((height, width, 3), 110, np.uint8)
+    for index in range(count):
+        x, y = index % 17 * 108, index // 17 * 108
+        frame[y : y + 108, x : x + 108] = head
+    return frame
+
+
+def least_ms(*calls: Callable[[], object], repeats: int) -> list[float]:
+    """Each call's shortest time, taking them in turn."""
+
+    def timed(call: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        call()
+        return 1e3 * (time.perf_counter() - start)
+
+    return np.min([[timed(call) for call in calls] for _ in range(repeats)], axis=0).tolist()
 
 
 def base_requirements() -> list[str]:

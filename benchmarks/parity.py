@@ -1,4 +1,4 @@
-"""Every ONNX file against PyTorch, on 300-W's test faces. The status is 1 if a limit is missed."""
+"""Every ONNX file and the native backend against PyTorch, on 300-W. The status is 1 if a limit is missed."""
 
 import json
 import tempfile
@@ -12,12 +12,13 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.common import parser, save, table
+from sanlite import Detector
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import Bundle, open_bundle, shipped
-from sanlite.evaluation.metrics import nme
+from sanlite.bundle import LAYERS, Bundle, open_bundle, shipped
+from sanlite.evaluation.metrics import MATCH_IOU, nme
 from sanlite.export import add_graphs
 from sanlite.formats import read_annotations
-from sanlite.geometry import apply, box_affines, crop, tight_boxes
+from sanlite.geometry import apply, box_affines, crop, iou, tight_boxes
 from sanlite.graphs import variant
 from sanlite.graphs.decode import add_decode
 from sanlite.graphs.derive import derive
@@ -33,6 +34,7 @@ TRAINING_SETS = ("300w/afw", "300w/helen/trainset", "300w/lfpw/trainset")
 SAME_POINTS = 99.5  # percent, in fp32
 NEAR_TIE = 1e-4  # of the heatmaps' largest value: what fp32 rounding adds up to over a network
 NME_COST = 0.05
+NATIVE_NME_COST = 0.03
 # TensorRT's graphs are run by ONNX Runtime here, which shows their rounding and nothing about TensorRT.
 VARIANTS = {
     "fp32": ("fp32", "onnxruntime"),
@@ -156,6 +158,34 @@ def quick_search(bundle: Bundle, pixels: np.ndarray, points: np.ndarray) -> dict
     return {"own peak %": 100 * (steps < 1e-3).mean(), "within an int8 step %": 100 * (steps <= 1).mean()}
 
 
+def native(bundle: Bundle, faces: Sequence[Any], scenes: Sequence[Path]) -> dict[str, Any]:
+    """Whole calls on the native backend beside those in fp32, whose graph gives PyTorch's points."""
+    detectors = Detector(bundle.folder, "native"), Detector(bundle.folder, "onnxruntime", "cpu", "fp32")
+    given, found = np.full((2, 2, len(faces)), np.nan)
+    for index, face in enumerate(faces):
+        image, box = read_image(face.image), tight_boxes(face.points[None])
+        for side, detector in enumerate(detectors):
+            given[side, index] = nme(detector.predict(image, box).points, face.points[None])[0]
+            points = detector.predict(image).points
+            if (overlaps := iou(tight_boxes(points), box)[:, 0]).max(initial=0) >= MATCH_IOU:
+                found[side, index] = nme(points[overlaps.argmax()][None], face.points[None])[0]
+    in_both = in_one = 0
+    for image in map(read_image, scenes):
+        same = iou(*(detector.predict(image).boxes for detector in detectors)) >= MATCH_IOU
+        in_both += same.any(1).sum()
+        in_one += (~same.any(0)).sum() + (~same.any(1)).sum()
+    costs = {"given boxes": given[0] - given[1], "end to end": found[0] - found[1]}
+    row = {f"NME over fp32, {case}": np.nanmean(cost) for case, cost in costs.items()}
+    differ = (np.isnan(found[0]) != np.isnan(found[1])).sum()
+    met = bool(max(row.values()) <= NATIVE_NME_COST and not differ)
+    row |= {
+        "300-W faces found by only one": differ,
+        "scene faces found by both": in_both,
+        "by only one": in_one,
+    }
+    return {"model": bundle.meta["name"], **row, "met": met}
+
+
 def generators(bundle: Bundle, pixels: np.ndarray) -> list[dict[str, Any]]:
     net: Any = load_net(bundle)
     images = net.normalise(torch.from_numpy(pixels))
@@ -170,12 +200,15 @@ def generators(bundle: Bundle, pixels: np.ndarray) -> list[dict[str, Any]]:
     return rows
 
 
-def finder(data: Path, validation: bool) -> list[dict[str, Any]]:
-    """Differences in the cells that PyTorch takes for a face."""
-    bundle = open_bundle("finder")
+def scene_photos(data: Path, validation: bool) -> list[Path]:
     scenes = data / "scenes" / ("train" if validation else "test")
     photos = sorted(path for path in scenes.rglob("*") if path.is_file())
-    photos = [path for path in photos if is_validation(path)] if validation else photos[::4]
+    return [path for path in photos if is_validation(path)] if validation else photos
+
+
+def finder(photos: Sequence[Path]) -> list[dict[str, Any]]:
+    """Differences in the cells that PyTorch takes for a face."""
+    bundle = open_bundle("finder")
     frames = np.stack([cv2.resize(read_image(path), (320, 256)) for path in photos])
     reference = torch.cat([*map(load_net(bundle), torch.from_numpy(frames).split(8))]).numpy()
     rows = []
@@ -210,12 +243,15 @@ def main() -> None:
         faces = split_faces(args.data)[1][:: args.every]
     else:
         faces = [face for name in TEST_SETS for face in read_annotations(args.data / name)][:: args.every]
-    result: dict[str, list[dict[str, Any]]] = {"landmarks": [], "generators": []}
-    result["finder"] = finder(args.data, args.validation)
+    result: dict[str, list[dict[str, Any]]] = {"landmarks": [], "native": [], "generators": []}
+    scenes = scene_photos(args.data, args.validation)
+    result["finder"] = finder(scenes[::4])
     for bundle in map(open_bundle, shipped() if args.models is None else args.models):
         if bundle.kind == "san":
             crops = given_crops(faces, bundle.meta)
             result["landmarks"] += landmarks(bundle, crops)
+            if bundle.has(LAYERS):
+                result["native"].append(native(bundle, faces, scenes[:: args.every]))
             result["generators"] += (
                 generators(bundle, crops.pixels[::10]) if has_generators(bundle.meta) else []
             )
@@ -229,7 +265,7 @@ def main() -> None:
     result = json.loads(json.dumps(result, default=float))
     print("\n\n".join(table(rows) for rows in result.values() if rows))
     save("parity-validation" if args.validation else "parity", result)
-    if not all(row.get("met", True) for row in result["landmarks"]):
+    if not all(row.get("met", True) for row in result["landmarks"] + result["native"]):
         raise SystemExit(1)
 
 

@@ -1,10 +1,4 @@
-"""A whole `predict` on one core by stage, against its floor.
-
-The floor is the networks' multiply-adds at the best int8 rate that ONNX Runtime reaches on this core, plus
-one read of the frame.
-"""
-
-from __future__ import annotations
+"""A whole `predict` on the native backend: by stage, against its floor, and on one core and two."""
 
 import math
 import os
@@ -12,146 +6,135 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
-import cv2
 import numpy as np
-import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.common import parser, read_clips, save, table
-from sanlite import Detector, graphs
+from benchmarks.common import crowd, least_ms, parser, read_clips, save, table
+from sanlite import Detector
+from sanlite.backends import native
+from sanlite.backends.base import View
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import Bundle, open_bundle, shipped
+from sanlite.bundle import Bundle, open_bundle
 from sanlite.evaluation.latency import stages
-from sanlite.geometry import box_affines, tight_boxes
-from sanlite.pipeline.views import plan_views
+from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, read_layers
+
+CHANNELS, SIDE = 128, 32  # of the layers that measure the core's rate
 
 
-def best_ms(*calls: Callable[[], object], repeats: int = 200) -> list[float]:
-    """The shortest time of each call. They take turns, so that their difference means something."""
-    best = [math.inf] * len(calls)
-    for _ in range(repeats):
-        for index, call in enumerate(calls):
-            begun = time.perf_counter()
-            call()
-            best[index] = min(best[index], 1e3 * (time.perf_counter() - begun))
-    return best
-
-
-def int8_rate(channels: int = 128, side: int = 32, layers: int = 8) -> float:
+def onnxruntime_rate(layers: int = 8) -> float:
     """GMAC/s of a stack of wide 3x3 convolutions that stays in the cache."""
     rng = np.random.default_rng(0)
     constants = {"scale": np.float32(0.01), "zero": np.uint8(128), "none": np.int8(0)}
-    constants["w"] = rng.integers(-63, 64, (channels, channels, 3, 3), np.int8)
+    constants["w"] = rng.integers(-63, 64, (CHANNELS, CHANNELS, 3, 3), np.int8)
     rest = ["scale", "zero", "w", "scale", "none", "scale", "zero"]
     nodes = [
         helper.make_node("QLinearConv", [f"x{i}", *rest], [f"x{i + 1}"], pads=[1] * 4) for i in range(layers)
     ]
-    shape = (1, channels, side, side)
+    shape = (1, CHANNELS, SIDE, SIDE)
     first, last = (helper.make_tensor_value_info(f"x{i}", TensorProto.UINT8, shape) for i in (0, layers))
     weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "rate", [first], [last], weights)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    run = partial(
-        Session(model.SerializeToString(), 1).run, None, {"x0": rng.integers(0, 256, shape, np.uint8)}
+    run = partial(Session(model.SerializeToString(), 1).run, None, {"x0": np.ones(shape, np.uint8)})
+    return layers * 9 * CHANNELS**2 * SIDE**2 / least_ms(run, repeats=50)[0] / 1e6
+
+
+def direct_rate() -> float:
+    """GMAC/s of our direct kernel, which does every product, on a wide layer. Stride 2 rules out Winograd."""
+    layers = np.array(
+        [
+            (CONVOLVE, [0, NONE, NONE, NONE], NONE, CHANNELS, 4, 4, 0, 0, 0, 0, 0, 0),
+            (CONVOLVE, [1, NONE, NONE, NONE], NONE, 96, 3, 2, 0, 0, NONE, 0, 0, 0),
+        ],
+        LAYER,
     )
-    return layers * 9 * channels**2 * side**2 / best_ms(run, repeats=50)[0] / 1e6
+    arrays = np.ones(9 * CHANNELS**2, np.int8), np.zeros(CHANNELS, np.int32), np.ones(CHANNELS, np.float32)
+    network, _ = native._core.open_network(layers, *arrays, native.instruction_set(), 1)
+    view, frame = (
+        View(np.eye(2, 3, dtype=np.float32), 1, 1, 4 * SIDE, 4 * SIDE),
+        np.zeros((2, 2, 3), np.uint8),
+    )
+    seconds = min(np.frombuffer(native._core.run(network, frame, view)[1])[1] for _ in range(500))
+    return 9 * CHANNELS * 96 * (SIDE / 2) ** 2 / seconds / 1e9
 
 
-def multiply_adds(graph: bytes, pixels: np.ndarray) -> int:
-    """Of the convolutions and matrix products of a float graph, from the shapes of one real run."""
-    model = onnx.load_from_string(graph)
-    nodes = [node for node in model.graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")]
-    names = list({name: None for node in nodes for name in (*node.input[:2], node.output[0])})
-    model.graph.ClearField("output")
-    model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    session = Session(model.SerializeToString(), 1)
-    values = dict(zip(names, session.run(names, {model.graph.input[0].name: pixels}), strict=True))
+def multiply_adds(bundle: Bundle) -> float:
+    """Of one crop, or of the finder's view of a 640x480 frame, in millions."""
+    stored = read_layers(bundle)
+    pixels = math.prod(stored.image.tolist())
+    _, shapes = native._core.open_network(*stored[:4], "reference", pixels)
     total = 0
-    for node in nodes:
-        x, weights, y = (values[name] for name in (*node.input[:2], node.output[0]))
-        if node.op_type.startswith("Conv"):
-            total += (y if node.op_type == "Conv" else x).size * weights[0].size
-        else:
-            total += y.size * x.shape[-1]
-    return total
+    for layer, (channels, reduction) in zip(stored.layers, shapes[1:], strict=True):
+        depth = sum(shapes[tensor][0] for tensor in layer["inputs"] if tensor != NONE)
+        total += int(layer["kernel"]) ** 2 * depth * channels * (pixels // reduction**2 if reduction else 1)
+    return total / 1e6
 
 
-def decode_ms(bundle: Bundle, crops: np.ndarray) -> float:
-    """The decode is inside the landmark graph, so it is the time with it less the time without."""
-    sessions = [Session(graphs.variant(bundle, "int8", output), 1) for output in ("points", "heatmaps")]
-    points, heatmaps = best_ms(*(partial(session.run, None, {"crops": crops}) for session in sessions))
-    return max(points - heatmaps, 0)
-
-
-def count_crops(detector: Detector, frames: list[np.ndarray]) -> float:
-    """The median for a frame. The floor allows one; false candidates and second passes add to it."""
-    counts = []
-    with mock.patch.object(detector.backend, "run_landmarks", wraps=detector.backend.run_landmarks) as run:
-        for frame in frames:
-            run.reset_mock()
-            detector.predict(frame)
-            counts.append(sum(len(call.args[0]) for call in run.call_args_list))
-    return float(np.median(counts))
+def decode_ms(detector: Detector, call: Callable[[], object], repeats: int = 20) -> float:
+    before = detector.backend.seconds_spent()["decode"]
+    for _ in range(repeats):
+        call()
+    return 1e3 * (detector.backend.seconds_spent()["decode"] - before) / repeats
 
 
 def profile(model: str, frames: list[np.ndarray], rate: float) -> tuple[dict[str, Any], dict[str, Any]]:
-    with Detector(model, device="cpu", precision="int8", threads=1) as detector:
-        frames = [frame for frame in frames if len(detector.predict(frame))]
-        runs = [stages(detector.backend, partial(detector.predict, frame), 0.2) for frame in frames]
-        crops_a_call = count_crops(detector, frames)
-        bundle, frame = detector.bundle, frames[0]
-        box = tight_boxes(detector.predict(frame).points[:1])
-        crops = detector.backend.crops(
-            [frame], box_affines(box, bundle.meta["crop"], bundle.meta["input_size"])
-        )
+    with Detector(model, "native", threads=1) as detector:
+        calls = [partial(detector.predict, frame) for frame in frames if len(detector.predict(frame))]
+        runs = [stages(detector.backend, call, 0.1) | {"decode": decode_ms(detector, call)} for call in calls]
     spent = {stage: float(np.median([run[stage] for run in runs])) for stage in runs[0]}
-    total = sum(spent.values())
-    spent["decode"] = crops_a_call * decode_ms(bundle, crops)
     spent["landmarks"] -= spent["decode"]
-    outside = total - spent["finder"] - spent["landmarks"]
-
-    view = plan_views(*frame.shape[:2], None, False)[0][0]
-    padded = np.zeros((1, view.padded_height, view.padded_width, 3), np.uint8)
-    finder = multiply_adds(graphs.variant(open_bundle("finder"), "fp32"), padded) / 1e6
-    landmarks = multiply_adds(graphs.variant(bundle, "fp32", "heatmaps"), crops) / 1e6
-    (read,) = best_ms(frame.max)
-    floor = (finder + landmarks) / rate + read
+    total = sum(spent.values())
+    finder, landmarks = multiply_adds(open_bundle("finder")), multiply_adds(detector.bundle)
+    floor = (finder + landmarks) / rate
     order = ("resize", "finder", "crop", "landmarks", "decode", "other")
     return (
         {
             "model": model,
             **{f"{stage} ms": spent[stage] for stage in order},
             "call ms": total,
-            "crops a call": crops_a_call,
-            "outside the graphs %": 100 * (outside - spent["decode"]) / total,
-            "with the decode %": 100 * outside / total,
+            "in the networks %": 100 * (spent["finder"] + spent["landmarks"]) / total,
         },
         {
             "model": model,
             "finder MMACs": finder,
             "landmark MMACs": landmarks,
             "int8 GMAC/s": rate,
-            "frame read ms": read,
             "floor ms": floor,
             "call / floor": total / floor,
         },
     )
 
 
+def two_cores(model: str) -> dict[str, Any]:
+    """A whole call, finder included, on 100 faces in 1080p."""
+    frame = crowd(1920, 1080, 100)
+    detectors = [Detector(model, "native", threads=threads, min_face=32) for threads in (1, 2)]
+    times = [[], []]
+    for _ in range(15):
+        for detector, own in zip(detectors, times, strict=True):
+            begun, faces = time.perf_counter(), detector.predict(frame)
+            own.append(1e3 * (time.perf_counter() - begun))
+    one, two = np.median(times, axis=1)
+    return {"model": model, "faces": len(faces), "one core ms": one, "two cores ms": two, "ratio": one / two}
+
+
 def main() -> None:
     options = parser(__doc__)
-    heatmap_models = [name for name in shipped() if open_bundle(name).kind == "san"]
-    options.add_argument("--models", nargs="+", default=heatmap_models)
+    options.add_argument("--models", nargs="+", default=["san", "san-tiny"])
     given = options.parse_args()
     frames = [frame for clip in read_clips(given.data) for frame in clip[::16]]
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    cv2.setNumThreads(1)  # it counted the cores before they were pinned
-    rate = int8_rate()
-    by_stage, floors = zip(*(profile(model, frames, rate) for model in given.models), strict=True)
-    print(table(by_stage), table(floors), sep="\n\n")
-    save("profile", {"stages": by_stage, "floor": floors})
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[-2:])
+    shared = [two_cores(model) for model in given.models if len(cores) > 1]
+    os.sched_setaffinity(0, cores[-1:])
+    rates = {"onnxruntime": onnxruntime_rate(), "direct kernel": direct_rate()}
+    by_stage, floors = zip(
+        *(profile(model, frames, max(rates.values())) for model in given.models), strict=True
+    )
+    print("\n\n".join(table(rows) for rows in (by_stage, floors, shared) if rows))
+    result = {"stages": by_stage, "floor": floors, "two cores": shared}
+    save("profile", {"kernels": native.instruction_set(), "int8 GMAC/s": rates, **result})
 
 
 if __name__ == "__main__":

@@ -4,8 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from benchmarks.common import ROOT, parser, save, table
+from benchmarks.common import ROOT, crowd, least_ms, parser, save, table
 from sanlite import Detector
+from sanlite.assets import PORTRAIT
 from sanlite.evaluation.metrics import nme
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, iou, tight_boxes
 from sanlite.image import load_image, read_image
 
 TEST_SETS = ("300w/helen/testset", "300w/lfpw/testset", "300w/ibug")
-PORTRAIT = ROOT / "sanlite" / "assets" / "portrait.jpg"
 Face = tuple[np.ndarray, np.ndarray]  # an image and its true points
 
 # Runs in a new interpreter, so that the peak is this call's own.
@@ -122,17 +121,6 @@ def accuracy(model: str, faces: list[Face]) -> list[dict[str, Any]]:
     return rows
 
 
-def least_ms(*calls: Callable[[], object], repeats: int) -> list[float]:
-    """Each call's shortest time, taking them in turn."""
-
-    def timed(call: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        call()
-        return 1e3 * (time.perf_counter() - start)
-
-    return np.min([[timed(call) for call in calls] for _ in range(repeats)], axis=0).tolist()
-
-
 def probe(model: str, path: Path, min_face: int | None = None) -> dict[str, Any]:
     command = [sys.executable, "-c", PROBE, json.dumps([model, str(path), min_face])]
     return json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
@@ -140,14 +128,10 @@ def probe(model: str, path: Path, min_face: int | None = None) -> dict[str, Any]
 
 def scaling(model: str, scratch: Path) -> list[dict[str, Any]]:
     """Time is for a decoded frame on one thread; memory is the peak of a process that reads the file."""
-    head = cv2.resize(read_image(PORTRAIT)[35:215, 134:314], (108, 108), interpolation=cv2.INTER_AREA)
     detector = Detector(model, device="cpu", threads=1, min_face=32)
     rows = []
     for width, height, count in ((1920, 1080, 10), (1920, 1080, 100), (6072, 3415, 10)):
-        frame = np.full((height, width, 3), 110, np.uint8)
-        for index in range(count):
-            x, y = index % 17 * 108, index // 17 * 108
-            frame[y : y + 108, x : x + 108] = head
+        frame = crowd(width, height, count)
         cv2.imwrite(str(scratch / "frame.bmp"), frame)
         row = {
             "model": model,

@@ -11,7 +11,7 @@ from sanlite.graphs.integers import Grid, Ranges, quantise_layer
 from sanlite.graphs.layers import ADD, CONVOLVE, LAYER, MAX_INPUTS, NONE, POOL, LayerList
 
 _WINDOWS = {(1, 1, 0), (3, 1, 1), (3, 2, 1), (4, 4, 0)}  # kernel, stride and padding
-_MAX_CHANNELS = 1024
+_MAX_CHANNELS, _MAX_LAYERS, _MAX_SIDE, _MAX_WEIGHTS = 1024, 512, 2048, 2**25  # as in the C++
 _USUAL_VIEW = (256, 320)  # of a 640x480 frame, for a finder
 
 
@@ -53,12 +53,16 @@ class _Writer:
             elif output.name != "face_logit":  # which is a constant without a face head
                 raise _NoKernel
         sides = shape_of(self.graph.inputs[0])[1:3]
+        image = sides if isinstance(sides[0], int) else _USUAL_VIEW
+        weights = b"".join(self.weights)
+        if len(self.layers) > _MAX_LAYERS or max(image) > _MAX_SIDE or len(weights) > _MAX_WEIGHTS:
+            raise _NoKernel
         return LayerList(
             np.array(self.layers, LAYER),
-            np.frombuffer(b"".join(self.weights), np.int8),
+            np.frombuffer(weights, np.int8),
             np.array(self.biases, np.int32),
             np.array(self.scales, np.float32),
-            np.array(sides if all(isinstance(side, int) for side in sides) else _USUAL_VIEW, np.int32),
+            np.array(image, np.int32),
         )
 
     def _tensor(self, name: str) -> _Tensor:

@@ -26,7 +26,7 @@ def test_without_a_gpu_each_gpu_backend_has_its_cure(in_this_process):
     assert result.exit_code == 0 and f"numpy {np.__version__}" in result.output
     report = states(result.stdout)
     assert report["auto"][0] == report["onnxruntime, cpu"][0] == "ok"
-    assert "onnxruntime on cpu in int8" in report["auto"][1]
+    assert " on cpu in int8" in report["auto"][1]
     for backend in ("tensorrt", "torch", "onnxruntime"):
         state, detail = report[f"{backend}, cuda"]
         assert state == "unavailable" and ("pip " in detail or "nvidia-smi" in detail)

@@ -15,7 +15,7 @@
 namespace sanlite {
 namespace {
 
-constexpr Int MAX_LAYERS = 512, MAX_CHANNELS = 1024, MAX_REDUCTION = 256, MAX_SIDE = 2048;
+constexpr Int MAX_LAYERS = 512, MAX_CHANNELS = 1024, MAX_SIDE = 2048;
 constexpr Int MAX_PACKED_BYTES = Int{1} << 28;
 constexpr Int MAX_WEIGHT = 64;
 constexpr Int MAX_WINOGRAD_CHANNELS = 224;  // with more, 64 times a sum of F(4,3) may not fit 32 bits
@@ -173,7 +173,7 @@ Network::Shape Network::check(const Layer& layer) const {
                                              : (layer.kernel == 1 || layer.kernel == 4) && layer.stride == layer.kernel;
         require(known, "no kernel has its window and stride");
         reduction *= layer.stride;
-        require(reduction <= MAX_REDUCTION, "its map is too coarse");
+        require(reduction <= MAX_SIDE, "its map is too coarse");
     } else {
         require(layer.channels == input.channels, "its channels differ from its input's");
         require((layer.addend != NONE) == (layer.operation == ADD), "it has a wrong number of inputs");
