@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+from sanlite import install
+
 
 class SanliteError(Exception):
     """Base of every error that sanlite raises on purpose."""
@@ -21,10 +23,9 @@ class BackendError(SanliteError):
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import an optional package, or say which extra brings it."""
+    """Import an optional package, or say how to install its `extra`, or it alone if that will do."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:  # OSError: the package is there but its libraries are not
-        raise BackendError(
-            f"cannot import {module} ({error}); install it with: pip install 'sanlite[{extra}]'"
-        ) from error
+        cure = install.cure(module if module in install.EXTRAS else extra)
+        raise BackendError(f"cannot import {module} ({error}); {cure}") from error

@@ -86,5 +86,5 @@ def test_a_folder_never_replaces_a_file(tmp_path):
 
 def test_a_missing_package_names_its_extra():
     assert require("errno", "train") is errno
-    with pytest.raises(BackendError, match=r"not_installed.*pip install 'sanlite\[train\]'"):
+    with pytest.raises(BackendError, match=r"not_installed.*pip install .*torch>="):
         require("not_installed", "train")

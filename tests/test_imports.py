@@ -24,6 +24,7 @@ LAYERS = [
     {"description", "faces", "image"},
     {"assets", "files", "geometry", "kinds", "schemes"},
     {"errors"},
+    {"install"},
 ]
 
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.backends.tensorrt.test_bindings import RELEASES
 from tests.conftest import ROOT
 
 PROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
@@ -24,7 +25,9 @@ def install(tmp_path, release):
     for path in (python, python.with_name("python3")):
         path.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\n')
         path.chmod(0o755)
-    (tmp_path / "release").write_text(f"# R{release} (release), REVISION: 4.3, BOARD: generic\n")
+    (tmp_path / "release").write_text(
+        "# R{} (release), REVISION: {}, BOARD: generic\n".format(*release.split(".", 1))
+    )
     environment = {
         "PATH": f"{python.parent}:{os.environ['PATH']}",
         "TEGRA_RELEASE": str(tmp_path / "release"),
@@ -52,7 +55,7 @@ def test_the_base_dependencies_resolve_for_python_3_10_on_aarch64(tmp_path):
 
 @needs_pypi
 @pytest.mark.parametrize(
-    ("release", "python", "glibc", "cuda"), [(36, "3.10", 35, "12"), (38, "3.12", 39, "13")]
+    ("release", "python", "glibc", "cuda"), [("36.4.3", "3.10", 35, "12"), ("39.2.0", "3.12", 39, "13")]
 )
 def test_the_recipe_resolves_for_each_jetpack(tmp_path, release, python, glibc, cuda):
     _, (_, packages, _) = install(tmp_path, release)
@@ -62,7 +65,7 @@ def test_the_recipe_resolves_for_each_jetpack(tmp_path, release, python, glibc, 
 
 
 def test_the_recipe_brings_every_base_dependency_but_opencv(tmp_path):
-    done, (first, _, ours) = install(tmp_path, 36)
+    done, (first, _, ours) = install(tmp_path, "36.4.3")
     assert done.returncode == 0 and first == "pip>=23" and ours.startswith("--no-deps")
     listed = (RECIPE / "requirements.txt").read_text()
     assert [wanted.split(">")[0] for wanted in REQUIREMENTS if wanted not in listed] == [
@@ -70,6 +73,16 @@ def test_the_recipe_brings_every_base_dependency_but_opencv(tmp_path):
     ]
 
 
-def test_an_older_jetpack_is_refused_before_anything_is_installed(tmp_path):
-    done, installs = install(tmp_path, 35)
-    assert done.returncode == 1 and "found Jetson Linux 35" in done.stderr and not installs
+@pytest.mark.parametrize("release", ["35.6.0", "36.2.0", "36.3.0", "40.1.0"])
+def test_another_jetpack_is_refused_before_anything_is_installed(tmp_path, release):
+    done, installs = install(tmp_path, release)
+    assert done.returncode == 1 and f"found Jetson Linux {release[:4]}" in done.stderr and not installs
+
+
+@pytest.mark.parametrize("release", ["36.4.0", "36.5.0", "38.2.1", "38.4.0", "39.2.1"])
+def test_each_accepted_jetpack_is_listed_and_its_tensorrt_is_checked(tmp_path, release):
+    done, (_, packages, _) = install(tmp_path, release)
+    rows = [line.split(" | ") for line in (RECIPE / "README.md").read_text().splitlines()]
+    ((*_, cuda, tensorrt, _),) = [row for row in rows if len(row) == 6 and row[1][:2] == release[:2]]
+    assert done.returncode == 0 and f"cuda-bindings>={cuda[:2]}" in packages
+    assert any(checked.startswith(f"{tensorrt}.") for checked in RELEASES)

@@ -4,13 +4,15 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 venv=${1:-.venv}
 
-release=$(sed -n 's/^# R\([0-9]*\) .*/\1/p' "${TEGRA_RELEASE:-/etc/nv_tegra_release}" 2>/dev/null || true)
-# cuda-bindings must have the major version of the system's CUDA.
+pattern='s/^# R\([0-9]*\) .*REVISION: \([0-9]*\).*/\1.\2/p'
+release=$(sed -n "$pattern" "${TEGRA_RELEASE:-/etc/nv_tegra_release}" 2>/dev/null || true)
+# cuda-bindings must have the major version of the system's CUDA. Before 36.4, TensorRT is 8.6 or older.
 case $release in
-    36) bindings='cuda-bindings>=12.8,<13' ;;
-    38 | 39) bindings='cuda-bindings>=13,<14' ;;
+    36.[4-9]) bindings='cuda-bindings>=12.8,<13' ;;
+    38.* | 39.*) bindings='cuda-bindings>=13,<14' ;;
     *)
-        echo "This needs JetPack 6 or 7, and found Jetson Linux ${release:-nowhere}." >&2
+        echo "This needs JetPack 6.1 or later in the 6 or 7 series (Jetson Linux 36.4 to 39)," \
+            "and found Jetson Linux ${release:-nowhere}." >&2
         exit 1
         ;;
 esac

@@ -41,9 +41,9 @@ def open_gpu(
     precision = "fp32" if precision == "auto" else precision
 
     def network(name: str) -> ArrayNetwork:
-        return partial(CudaSession(agent_graph(bundle, name, precision), index, precision).run, None)
+        return partial(CudaSession(agent_graph(bundle, name, precision), index).run, None)
 
-    find = partial(CudaSession(graphs.variant(finder, precision), index, precision).run, None)
+    find = partial(CudaSession(graphs.variant(finder, precision), index).run, None)
     return AgentsBackend(bundle, Runtime("onnxruntime", f"cuda:{index}", precision, find, network))
 
 

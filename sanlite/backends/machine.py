@@ -4,9 +4,10 @@ import os
 import platform
 import re
 import subprocess
-from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from sanlite import install
 
 _PACKAGES = re.compile(
     r"sanlite|numpy|pillow|onnx|torch|pycuda|ray|cuda-bindings|onnxruntime(-gpu)?|opencv-.*python.*"
@@ -17,12 +18,8 @@ _VECTOR_FLAGS = {"avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asim
 
 def versions() -> dict[str, str]:
     """The installed packages that bear on speed or results. None of them is imported."""
-    found = {"python": platform.python_version()}
-    for package in metadata.distributions():
-        name = (package.metadata["Name"] or "").lower().replace("_", "-")
-        if _PACKAGES.fullmatch(name):
-            found.setdefault(name, package.version)
-    return dict(sorted(found.items()))
+    found = {name: version for name, version in install.installed().items() if _PACKAGES.fullmatch(name)}
+    return dict(sorted({"python": platform.python_version(), **found}.items()))
 
 
 def hardware() -> dict[str, Any]:
@@ -40,6 +37,8 @@ def hardware() -> dict[str, Any]:
         found["gpus"] = [
             dict(zip(("name", "driver"), line.rsplit(", ", 1), strict=False)) for line in gpus.splitlines()
         ]
+    if cuda := install.driver_cuda():
+        found["driver_cuda"] = "{}.{}".format(*cuda)
     if board := jetson():
         found["jetson"] = board
     return found

@@ -1,13 +1,11 @@
 """Opening the backend that was asked for, or for "auto" the fastest that works."""
 
-import ctypes
 import platform
 import re
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from sanlite import graphs
+from sanlite import graphs, install
 from sanlite.backends import native
 from sanlite.backends.base import Backend
 from sanlite.bundle import Bundle
@@ -53,12 +51,8 @@ def open_backend(
 
 
 def _has_driver() -> bool:
-    """Loading the library starts no CUDA context, and spares a machine without it every GPU import."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    """Asking first spares a machine without one every GPU import."""
+    return install.driver_cuda() is not None
 
 
 def open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threads: int | None) -> Backend:
@@ -108,7 +102,7 @@ def _fastest_gpu(
     if not ready(bundle, finder, index, precision, cache_dir):
         causes["tensorrt"] = "no engine is built for this GPU; use backend='tensorrt' or `sanlite build`"
     if not (find_spec("cuda") or find_spec("pycuda")):  # known without the seconds that importing torch takes
-        causes["torch"] = "needs cuda-bindings or pycuda; pip install 'sanlite[cuda]'"
+        causes["torch"] = f"needs cuda-bindings or pycuda; {install.cure('cuda')}"
     if not bundle.has(graphs.FLOAT_GRAPH):
         causes["onnxruntime"] = "the bundle holds only weights; `sanlite export` makes a copy with graphs"
     for backend in ("tensorrt", "torch", "onnxruntime"):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import sanlite
+from sanlite import install
 from sanlite.errors import SanliteError
 
 # The summaries stand here so that --help imports no command, and so neither torch nor a GPU runtime.
@@ -22,7 +23,7 @@ COMMANDS = {
     "styles": "Write light, gray and sketch versions of a data set.",
     "doctor": "Show which backends work, and how to fix the rest.",
 }
-_TRAINING_PACKAGES = {"torch", "onnx", "safetensors", "matplotlib"}
+_EXTRAS = {"torch": "train", "safetensors": "train", "onnx": "onnx", "matplotlib": "eval"}
 
 
 class Commands(click.Group):
@@ -47,11 +48,10 @@ class Commands(click.Group):
         except (SanliteError, OSError) as error:
             raise click.ClickException(one_line(error)) from error
         except ModuleNotFoundError as error:
-            if error.name not in _TRAINING_PACKAGES:
+            if error.name not in _EXTRAS:
                 raise
-            raise click.ClickException(
-                f"this command needs {error.name}; install it with: pip install 'sanlite[train]'"
-            ) from error
+            cure = install.cure(_EXTRAS[error.name])
+            raise click.ClickException(f"this command needs {error.name}; {cure}") from error
 
 
 def one_line(error: BaseException) -> str:

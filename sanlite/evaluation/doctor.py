@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sanlite import install
 from sanlite.detector import Detector
 from sanlite.errors import SanliteError
 from sanlite.evaluation.metrics import MATCH_IOU, nme
@@ -29,17 +30,18 @@ class Outcome(NamedTuple):
 
 
 def clashes(installed: Mapping[str, str]) -> Iterator[str]:
-    """Packages that write the same files, which `pip check` does not notice."""
+    """Packages that write the same files, which `pip check` does not notice, or that outdate the driver."""
     if "onnxruntime" in installed and "onnxruntime-gpu" in installed:
-        from sanlite.backends.onnxruntime.cuda import SWAP
-
-        yield f"onnxruntime and onnxruntime-gpu overwrite each other's files. To keep the GPU's: {SWAP}"
+        cure = install.onnxruntime_gpu_cure()
+        yield f"onnxruntime and onnxruntime-gpu overwrite each other's files; {cure}"
     opencv = [name for name in installed if name.startswith("opencv-")]
     if len(opencv) > 1:
-        yield (
-            f"{' and '.join(opencv)} overwrite each other's files. To keep one: "
-            f"pip uninstall -y {' '.join(opencv)} && pip install opencv-python-headless"
-        )
+        cure = install.pip("uninstall", "-y", *opencv)
+        if not install.TEGRA_RELEASE.exists():  # there JetPack's own is the one to keep
+            cure += " && " + install.pip("install", "opencv-python-headless")
+        yield f"{' and '.join(opencv)} overwrite each other's files. To keep one, run: {cure}"
+    if fault := install.driver_fault("cuda", "nvidia", "tensorrt"):
+        yield fault
 
 
 def attempt(

@@ -29,7 +29,10 @@ def to_symmetric_int8(source: Graph, ranges: Ranges) -> Graph:
 
     for node in source.nodes:
         if node.output[0] in layers:
-            weight = pair(node.input[1], weight_scales(source.constants[node.input[1]], 127))
+            # Both streams use the same weights. As NVIDIA's own quantiser does, give each layer its copy.
+            own = graph.name(node.input[1])
+            graph.constants[own] = source.constants[node.input[1]]
+            weight = pair(own, weight_scales(graph.constants[own], 127))
             inputs = [activation(node.input[0]), weight, *node.input[2:]]
         elif node.op_type == "Add":  # TensorRT fuses a residual add only if its shortcut is int8 too
             inputs = [activation(name) for name in node.input]

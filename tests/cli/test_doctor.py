@@ -56,7 +56,8 @@ def test_attempts_run_apart_and_a_crash_is_a_finding(portrait_path, tmp_path):
     assert failed.state == "FAILED" and "gone.jpg" in failed.detail
 
 
-def test_packages_that_overwrite_each_other_are_named():
+def test_packages_that_overwrite_each_other_are_named(monkeypatch):
+    monkeypatch.setattr("sanlite.install.driver_cuda", lambda: (13, 0))
     assert not list(doctor.clashes({"onnxruntime-gpu": "1", "opencv-python": "4"}))
     names = ["onnxruntime", "onnxruntime-gpu", "opencv-python", "opencv-python-headless"]
     runtime, opencv = doctor.clashes(dict.fromkeys(names, "1"))

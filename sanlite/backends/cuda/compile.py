@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sanlite import install
 from sanlite.errors import BackendError, require
 from sanlite.files import atomic
 
@@ -27,9 +28,7 @@ def compile_kernels(name: str, capability: tuple[int, int], cache_dir: Path | No
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:  # with no library to load, each release raises a type of its own
-        raise BackendError(
-            "NVRTC was not found: pip install nvidia-cuda-nvrtc (for CUDA 12, nvidia-cuda-nvrtc-cu12)"
-        ) from error
+        raise BackendError(f"NVRTC was not found; {install.cure('cuda')}") from error
     sm = capability[0] * 10 + capability[1]
     return cached(
         name, f"sm{sm}-nvrtc{major}.{minor}", cache_dir, lambda source: _compile(nvrtc, name, source, sm)
@@ -69,8 +68,9 @@ def _compile(nvrtc: Any, name: str, source: str, sm: int) -> bytes:
     known = call(nvrtc.nvrtcGetSupportedArchs)
     if sm < min(known):
         raise BackendError(
-            f"this NVRTC needs SM {min(known)} or later and the GPU is SM {sm}: "
-            "pip install 'cuda-bindings<13' nvidia-cuda-nvrtc-cu12"
+            f"this NVRTC needs SM {min(known)} or later and the GPU is SM {sm}. Change to CUDA 12's; run: "
+            f"{install.pip('uninstall', '-y', 'nvidia-cuda-nvrtc')} && "
+            f"{install.pip('install', *install.EXTRAS['cuda-cu12'])}"
         )
     target = f"sm_{sm}" if sm in known else f"compute_{max(arch for arch in known if arch < sm)}"
     options = [f"--gpu-architecture={target}".encode(), b"--std=c++17"]

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sanlite import install
 from sanlite.backends.cuda.compile import compile_kernels
 from sanlite.errors import BackendError
 
 #: CUDA's handle for the legacy default stream, as `__cuda_array_interface__` writes it too.
 DEFAULT_STREAM = 1
-NO_GRAPHS = "CUDA graphs need cuda-bindings: pip install cuda-bindings"
 NO_DRIVER = "check that `nvidia-smi` works (in a container, pass --gpus all), or use device='cpu'"
 
 
@@ -105,11 +105,11 @@ class Device(ABC):
 
     def capture(self, work: Callable[[], None]) -> CudaGraph:
         """Record what `work` puts on the stream, without running it."""
-        raise BackendError(NO_GRAPHS)
+        raise BackendError(f"CUDA graphs need cuda-bindings; {install.cure('cuda')}")
 
     def replay(self, executable: int) -> None:
         """Launch an instantiated graph, whoever captured it."""
-        raise BackendError(NO_GRAPHS)
+        raise BackendError(f"CUDA graphs need cuda-bindings; {install.cure('cuda')}")
 
     def close(self) -> None:
         """Free all that is left. Needs no current context, and may be repeated."""

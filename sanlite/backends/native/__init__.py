@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sanlite import install
 from sanlite.backends.base import Backend, Located, View
 from sanlite.backends.cores import thread_count
 from sanlite.backends.peaks import STRIDE, Peak
@@ -24,8 +25,8 @@ try:
 except ImportError as error:
     _NOT_BUILT = (
         f"the native backend was not compiled when sanlite was installed ({error}); it needs GCC 11 or "
-        "Clang 12 or later, and Python's headers (on Debian: apt install g++ python3-dev). Then install "
-        "sanlite again with pip's --force-reinstall --no-deps --no-cache-dir; -v shows the compiler's errors"
+        "Clang 12 or later, and Python's headers (on Debian: apt install g++ python3-dev). Then, in a "
+        f"clone of sanlite, run: {install.pip('install', '-v', '--force-reinstall', '--no-deps', '.')}"
     )
 
 MAX_FACTOR = 64  # of the decode

@@ -8,26 +8,23 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from sanlite import graphs
+from sanlite import graphs, install
 from sanlite.backends.fork import ForkGuard
-from sanlite.backends.machine import versions
 from sanlite.backends.onnxruntime.cpu import OnnxBackend, session_options
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 
 PROVIDER = "CUDAExecutionProvider"
-SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' onnx"
 
 
 class CudaSession:
     """One graph on one GPU."""
 
-    def __init__(self, graph: bytes, index: int, precision: str) -> None:
+    def __init__(self, graph: bytes, index: int) -> None:
         self._process, self._device = ForkGuard(), f"cuda:{index}"
         # Its default search times every kernel anew for each new face count, which stalls a video.
-        options = {"device_id": index, "cudnn_conv_algo_search": "HEURISTIC"}
-        if precision == "fp32":
-            options["use_tf32"] = 0  # it would round products to 10 bits
+        # TF32 would round fp32 products to 10 bits, and the decode is fp32 in every precision.
+        options = {"device_id": index, "cudnn_conv_algo_search": "HEURISTIC", "use_tf32": 0}
         try:
             self._session = onnxruntime.InferenceSession(
                 graph, session_options(1), providers=[(PROVIDER, options)], enable_fallback=False
@@ -40,8 +37,8 @@ class CudaSession:
 
     def _refusal(self, cause: str) -> str:
         return (
-            f"onnxruntime cannot start on {self._device}: {cause}. Check that `nvidia-smi` shows that GPU, "
-            "and bring CUDA and cuDNN with: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+            f"onnxruntime cannot start on {self._device}: {cause}. Check that `nvidia-smi` shows that GPU. "
+            f"For a build with the CUDA and cuDNN that fit its driver: {install.onnxruntime_gpu_cure()}"
         )
 
     def run(self, outputs: Sequence[str] | None, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
@@ -57,9 +54,10 @@ def require_provider(precision: str) -> None:
     if precision == "int8":
         raise BackendError("onnxruntime has no int8 convolutions for CUDA; use fp16, or backend='tensorrt'")
     if PROVIDER not in onnxruntime.get_available_providers():
-        if "onnxruntime-gpu" in versions():
-            raise BackendError(f"onnxruntime has overwritten the files of onnxruntime-gpu; run: {SWAP}")
-        raise BackendError(f"this onnxruntime is built for the CPU only; swap it: {SWAP}")
+        cure = install.onnxruntime_gpu_cure()
+        if "onnxruntime-gpu" in install.installed():
+            raise BackendError(f"onnxruntime has overwritten the files of onnxruntime-gpu; {cure}")
+        raise BackendError(f"this onnxruntime is built for the CPU only; {cure}")
     if hasattr(onnxruntime, "preload_dlls"):  # from 1.21: finds the CUDA and cuDNN that pip installed
         with redirect_stdout(sys.stderr):  # standard output may be carrying results
             onnxruntime.preload_dlls()
@@ -76,4 +74,4 @@ class OnnxCudaBackend(OnnxBackend):
         super().__init__(bundle, finder, precision, threads=1)
 
     def open_session(self, bundle: Bundle) -> CudaSession:
-        return CudaSession(graphs.variant(bundle, self.precision), self._index, self.precision)
+        return CudaSession(graphs.variant(bundle, self.precision), self._index)

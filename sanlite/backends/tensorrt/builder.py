@@ -6,6 +6,7 @@ Networks are strongly typed, so the precision is the graph's own: TensorRT 11 ha
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from sanlite import install
 from sanlite.backends.tensorrt.library import Library
 from sanlite.errors import BackendError
 
@@ -23,6 +24,11 @@ def build_engine(library: Library, graph: bytes, profiles: Sequence[Profile], gp
     With None, TensorRT-RTX builds one that any card it supports from Ampere on can load.
     """
     api = library.api
+    if library.rtx and gpu and gpu.endswith("(SM 7.5)"):
+        from sanlite.graphs.edit import Graph
+        from sanlite.graphs.products import products_as_convolutions
+
+        graph = products_as_convolutions(Graph.read(graph)).serialise()
     library.forget_errors()
     try:
         builder = api.Builder(library.logger)
@@ -41,21 +47,18 @@ def build_engine(library: Library, graph: bytes, profiles: Sequence[Profile], gp
         for tensor in map(network.get_input, range(network.num_inputs)):
             shapes.set_shape(tensor.name, *_shapes(tuple(tensor.shape), profile))
         library.check(config.add_optimization_profile(shapes) >= 0, f"take the shapes {profile}")
-    try:
-        if library.rtx:
-            _configure_rtx(library, config, gpu)
-        plan = builder.build_serialized_network(network, config)
-        return bytes(library.check(plan, f"build an engine for {gpu}" if gpu else "build an engine"))
-    except BackendError as error:
-        if library.rtx and gpu:
-            raise BackendError(f"{error}. {RTX_CURE}") from None
-        raise
-
-
-RTX_CURE = (
-    "TensorRT-RTX is made for RTX cards; for a data-centre GPU or a Jetson, "
-    "use standard TensorRT (pip install 'sanlite[tensorrt]') or backend='torch'"
-)
+    if library.rtx:
+        _configure_rtx(library, config, gpu)
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        error = library.failure(f"build an engine for {gpu}" if gpu else "build an engine")
+        if "FP32 GEMM" in str(error):
+            raise BackendError(
+                f"{error}. This model multiplies two computed fp32 matrices, which TensorRT-RTX cannot do on "
+                f"Turing. Try precision='fp16', or standard TensorRT; {install.cure('tensorrt')}"
+            )
+        raise error
+    return bytes(plan)
 
 
 def _shapes(declared: tuple[int, ...], profile: Profile) -> list[tuple[int, ...]]:

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+from sanlite import install
 from sanlite.backends.cuda.device import Device
 from sanlite.backends.tensorrt import cache
-from sanlite.backends.tensorrt.builder import RTX_CURE
 from sanlite.backends.tensorrt.cache import StaleEngineError
 from sanlite.backends.tensorrt.library import Library, log
 from sanlite.backends.tensorrt.runner import EngineNetwork
@@ -21,6 +21,8 @@ class Engines:
     """The engines for one device, whose context must be current. The `built` folder is only ever read."""
 
     def __init__(self, library: Library, device: Device, built: Path, cache_folder: Path) -> None:
+        if fault := install.driver_fault("tensorrt-rtx" if library.rtx else "tensorrt-cu"):
+            raise BackendError(fault)
         self._library, self._device = library, device
         self._built, self._cache_folder = built, cache_folder
         self._gpu = describe_gpu(device)
@@ -64,11 +66,16 @@ class Engines:
 
     def build(self, spec: EngineSpec) -> tuple[bytes, EngineNetwork]:
         """Build a plan and load it, since TensorRT-RTX refuses an unsupported GPU only on loading."""
-        plan = spec.build(self._library, self._gpu)
         try:
+            plan = spec.build(self._library, self._gpu)
             return plan, self._open(plan, spec)
-        except StaleEngineError as error:
-            raise BackendError(f"{error}. {RTX_CURE}" if self._library.rtx else str(error)) from None
+        except BackendError as error:
+            if self._library.supports(self._device.capability):
+                raise BackendError(str(error)) from None  # a new engine that does not load is not stale
+            raise BackendError(
+                f"{error}. TensorRT-RTX is made for RTX cards; for a data-centre GPU or a Jetson, "
+                f"use standard TensorRT or backend='torch'. For the first, {install.cure('tensorrt')}"
+            ) from None
 
     def _cached(self, spec: EngineSpec) -> Path:
         return cache.cached_path(self._cache_folder, spec.key(self._library, self._gpu))

@@ -6,6 +6,7 @@ import logging
 from collections import deque
 from typing import Any, TypeVar
 
+from sanlite import install
 from sanlite.backends.cuda.device import Device
 from sanlite.errors import BackendError
 
@@ -36,6 +37,9 @@ class Library:
 
         self.logger = Logger()
 
+    def supports(self, capability: tuple[int, int]) -> bool:
+        return not self.rtx or "SM{}{}".format(*capability) in self.api.ComputeCapability.__members__
+
     def forget_errors(self) -> None:
         """Clear the logged errors, so that an earlier failure is not given as the cause of a later one."""
         self._errors.clear()
@@ -61,10 +65,9 @@ def open_library() -> Library:
             return Library(importlib.import_module(module))
         except (ImportError, OSError) as error:
             causes.append(str(error))
-    raise BackendError(
-        f"cannot import TensorRT ({'; '.join(causes)}); install it with: pip install 'sanlite[tensorrt]', "
-        "or 'sanlite[tensorrt-rtx]' for an RTX card. A Jetson has its own: see export/jetson"
-    )
+    standard, rtx = install.cure("tensorrt"), install.cure("tensorrt-rtx")
+    cure = standard if standard == rtx else f"{standard} ; or for an RTX card, {rtx}"
+    raise BackendError(f"cannot import TensorRT ({'; '.join(causes)}); {cure}")
 
 
 def why_no_tensorrt(device: Device) -> str | None:
@@ -73,7 +76,6 @@ def why_no_tensorrt(device: Device) -> str | None:
         library = open_library()
     except BackendError as error:
         return str(error)
-    target = "SM{}{}".format(*device.capability)
-    if library.rtx and target not in library.api.ComputeCapability.__members__:
-        return f"{library.name} does not run on {device.name} ({target})"
+    if not library.supports(device.capability):
+        return "{} does not run on {} (SM{}{})".format(library.name, device.name, *device.capability)
     return None

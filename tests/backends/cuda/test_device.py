@@ -39,7 +39,7 @@ def test_without_a_gpu_the_error_gives_the_cure():
 
 def test_without_either_package_the_error_gives_the_cure(monkeypatch):
     monkeypatch.setattr("sanlite.backends.cuda.driver.find_spec", lambda name: None)
-    with pytest.raises(BackendError, match="pip install cuda-bindings"):
+    with pytest.raises(BackendError, match='pip install "cuda-bindings'):
         open_device(0)
 
 

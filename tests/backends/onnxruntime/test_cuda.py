@@ -28,7 +28,8 @@ def open_cuda(precision="fp32", device="cuda"):
 )
 def test_a_cpu_build_raises_with_the_swap(monkeypatch, installed, cause):
     offer(monkeypatch)
-    monkeypatch.setattr(cuda, "versions", lambda: installed)
+    monkeypatch.setattr("sanlite.install.installed", lambda: installed)
+    monkeypatch.setattr("sanlite.install.driver_cuda", lambda: (13, 0))
     with pytest.raises(BackendError, match=f"{cause}.*pip uninstall -y onnxruntime onnxruntime-gpu"):
         open_cuda()
 
@@ -62,7 +63,8 @@ def test_with_a_stand_in_session_it_predicts_and_refuses_a_fork(monkeypatch, por
     offer(monkeypatch, cuda.PROVIDER)
     monkeypatch.setattr(onnxruntime, "InferenceSession", StandInSession)
     detector = open_cuda(device="cuda:1")
-    assert asked == [(1, 0, False)] * 2 and detector.backend.device == "cuda:1"
+    open_cuda("fp16", "cuda:1")  # TF32 is off here too, for the decode
+    assert asked == [(1, 0, False)] * 4 and detector.backend.device == "cuda:1"
     assert np.array_equal(detector.predict(portrait).points, wanted.points)
     with pytest.raises(BackendError, match="failed on cuda:1"):
         detector.backend.run_landmarks(np.zeros(3, np.uint8))

@@ -17,7 +17,7 @@ import pytest
 
 from tests.backends.tensorrt import standin_tensorrt as api
 
-RELEASES = ["10.3.0", "10.13.3.9", "11.4.0.106"]  # JetPack 6's, JetPack 7's, and the newest
+RELEASES = ["10.3.0", "10.13.3.9", "10.16.1.11", "11.4.0.106"]  # JetPack 6's, 7.0's, 7.2's, and the newest
 SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInferRuntime_INTERNAL
 createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry
 getNvOnnxParserVersion getPluginRegistry initLibNvInferPlugins"""

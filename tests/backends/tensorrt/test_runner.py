@@ -104,6 +104,13 @@ def test_a_gpu_that_rtx_refuses_is_named_with_the_cure(standin, tmp_path, call):
         opened(tmp_path)
 
 
+def test_another_fault_on_a_supported_gpu_is_not_blamed_on_the_gpu(standin, tmp_path, monkeypatch):
+    standin(rtx=True).failing.add("build_serialized_network")
+    monkeypatch.setattr("sanlite.backends.tensorrt.library.Library.supports", lambda *arguments: True)
+    with pytest.raises(BackendError, match=r"told to fail$"):
+        opened(tmp_path)
+
+
 def test_a_failed_call_gives_the_cause_and_the_next_one_works(standin, tmp_path, portrait, wanted):
     world, (_, boxes, given) = standin(), wanted
     calls = ["create_execution_context", "set_optimization_profile_async", "set_input_shape"]

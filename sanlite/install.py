@@ -1,0 +1,119 @@
+"""The commands that install what is missing, fitted to this machine's system and NVIDIA driver.
+
+They name packages, never `sanlite[extra]`: that name is not ours on PyPI, and on a Jetson its dependencies
+would hide JetPack's OpenCV.
+"""
+
+import ctypes
+import platform
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+_ONNX = ["onnx>=1.15"]
+_EVAL = ["h5py", "matplotlib>=3.6", "scipy>=1.9"]
+_EXPORT = [*_ONNX, "safetensors>=0.4", "torch>=2.11"]
+_CUDA = ["cuda-bindings>=12.6", "nvidia-cuda-nvrtc", *_ONNX]
+_CUDA_12 = ["cuda-bindings>=12.6,<13", "nvidia-cuda-nvrtc-cu12", *_ONNX]
+#: As in pyproject.toml, which is not installed.
+EXTRAS = {
+    "onnx": _ONNX,
+    "eval": _EVAL,
+    "export": _EXPORT,
+    "train": [*_EVAL, *_EXPORT, "huggingface_hub", *["tomli>=2"] * (sys.version_info < (3, 11))],
+    "ray": ["ray[data]"],
+    "cuda": _CUDA,
+    "cuda-cu12": _CUDA_12,
+    "tensorrt": [*_CUDA, "tensorrt>=10.3"],
+    "tensorrt-cu12": [*_CUDA_12, "tensorrt-cu12>=10.3"],
+    "tensorrt-rtx": [*_CUDA, "tensorrt-rtx"],
+    "tensorrt-rtx-cu12": [*_CUDA_12, "tensorrt-rtx-cu12"],
+}
+TEGRA_RELEASE = Path("/etc/nv_tegra_release")
+_OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
+_NO_CUDA = "macOS has no CUDA; use device='cpu'"
+_JETSON = "a Jetson's GPU packages come from JetPack; in a clone of sanlite, run export/jetson/install.sh"
+
+
+def installed() -> dict[str, str]:
+    """Every package's version. None of them is imported."""
+    found: dict[str, str] = {}
+    for package in metadata.distributions():
+        found.setdefault((package.metadata["Name"] or "").lower().replace("_", "-"), package.version)
+    return found
+
+
+def driver_cuda() -> tuple[int, int] | None:
+    """The newest CUDA that the driver runs, or None without a driver. Asking starts no CUDA context."""
+    version = ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
+
+
+def pip(*arguments: str) -> str:
+    """A command for this very Python, whose environment may not be the shell's."""
+    if arguments[0] == "install" and "--no-deps" not in arguments and TEGRA_RELEASE.exists():
+        arguments += ("numpy<2",)  # JetPack's OpenCV does not import under numpy 2
+    words = (sys.executable, "-m", "pip", *arguments)
+    return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
+
+
+def cure(extra: str) -> str:
+    """How to get the packages of an extra here."""
+    if f"{extra}-cu12" in EXTRAS:
+        if sys.platform == "darwin":
+            return _NO_CUDA
+        if TEGRA_RELEASE.exists():
+            return _JETSON
+        if (driver_cuda() or (13,)) < (13,):
+            extra += "-cu12"
+    return f"run: {pip('install', *EXTRAS[extra])}"
+
+
+def onnxruntime_gpu_cure() -> str:
+    """How to swap ONNX Runtime's CPU build for its GPU build, or why PyPI has none for this machine."""
+    if sys.platform == "darwin":
+        return _NO_CUDA
+    if TEGRA_RELEASE.exists():
+        return "on a Jetson, use backend='tensorrt'"
+    cuda = driver_cuda()
+    if cuda is None:
+        return "no NVIDIA driver was found either; check that `nvidia-smi` works, or use device='cpu'"
+    # From 1.27 its wheels are made for CUDA 13. Those for Arm came later still, and not for Python 3.10.
+    if platform.machine() not in ("x86_64", "AMD64") and (cuda < (13,) or sys.version_info < (3, 11)):
+        return "PyPI has no onnxruntime-gpu for this CPU, driver and Python; use backend='tensorrt'"
+    get = pip("install", "onnxruntime-gpu[cuda,cudnn]" + "<1.27" * (cuda < (13,)), "onnx")
+    # Installing first means that nothing is removed where pip finds no wheel.
+    return f"run: {get} && {pip('uninstall', '-y', 'onnxruntime', 'onnxruntime-gpu')} && {get}"
+
+
+def driver_fault(*families: str) -> str:
+    """If packages whose names start so need a newer driver: which, and the cure. Else empty."""
+    cuda = driver_cuda()
+    if cuda is None or cuda >= (13,):
+        return ""
+    found = "this NVIDIA driver runs CUDA up to {}.{}".format(*cuda)
+    if cuda < (12,):
+        return f"{found}; update it to {_OLDEST_DRIVERS[12]} or later, or use device='cpu'"
+    packages = installed()
+    newer = [
+        name
+        for name, version in packages.items()
+        if re.match(r"tensorrt.*-cu13", name)
+        or (name in ("cuda-bindings", "nvidia-cuda-nvrtc") and int(version.partition(".")[0]) >= 13)
+    ]
+    if not any(name.startswith(families) for name in newer):
+        return ""
+    # Both sets write the same files, and of two NVRTCs the newer is loaded, so the newer must go.
+    extras = [extra for extra in ("tensorrt", "tensorrt-rtx") if f"{extra}-cu13" in newer]
+    remove = pip("uninstall", "-y", *sorted(newer), *(extra for extra in extras if extra in packages))
+    swap = _JETSON if TEGRA_RELEASE.exists() else cure(extras[0] if extras else "cuda")
+    return (
+        f"{found}, but CUDA 13 packages are installed, which need driver {_OLDEST_DRIVERS[13]} or later. "
+        f"Update the driver, or change to the CUDA 12 packages. First run: {remove} ; then {swap}"
+    )
