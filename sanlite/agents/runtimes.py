@@ -30,9 +30,9 @@ def open_gpu(
     bundle: Bundle, finder: Bundle, backend: str, index: int, precision: str, cache_dir: Path | None
 ) -> AgentsBackend:
     if backend == "tensorrt":
-        from sanlite.agents.tensorrt import engine_runtime
+        from sanlite.agents.tensorrt import open_engines
 
-        return AgentsBackend(bundle, engine_runtime(bundle, finder, index, precision, cache_dir))
+        return open_engines(bundle, finder, index, precision, cache_dir)
     if _needs_torch(bundle, backend):
         return _on_torch(bundle, finder, index, precision, None)
     from sanlite.backends.onnxruntime.cuda import CudaSession, require_provider

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sanlite.agents.backend import Runtime
+from sanlite.agents.backend import AgentsBackend, Runtime
 from sanlite.agents.graphs import agent_graph, check_agent_graphs, network_names
 from sanlite.agents.layout import output_names
 from sanlite.backends.cuda.compile import default_cache_dir
@@ -111,10 +111,10 @@ class HostEngine:
         self._network.close()
 
 
-def engine_runtime(
+def open_engines(
     bundle: Bundle, finder: Bundle, index: int, precision: str, cache_dir: Path | None
-) -> Runtime:
-    """Loads or builds the finder's engine now, and each network's when it is opened."""
+) -> AgentsBackend:
+    """Loads or builds the finder's engine and each network's, and checks them."""
     precision, library = resolve_precision(precision, bundle), open_library()
     device, lock = open_device(index), threading.Lock()
     engines = Engines(library, device, bundle.folder, cache_dir or default_cache_dir())
@@ -138,4 +138,8 @@ def engine_runtime(
     except BaseException:
         close()
         raise
-    return Runtime("tensorrt", f"cuda:{index}", precision, find, open_network, close)
+    backend = AgentsBackend(
+        bundle, Runtime("tensorrt", f"cuda:{index}", precision, find, open_network, close)
+    )
+    engines.prove(backend, bundle, finder)
+    return backend

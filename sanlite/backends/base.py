@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class Backend(ABC):
     #: True where each landmark has a cost of its own. Only those asked for are then computed, and since they
     #: need not outline the face, they earn no second pass and do not move its box.
     one_pass = False
+    #: How its TensorRT engines did against the CPU; see tensorrt/selfcheck.py.
+    self_check: dict[str, Any] | None = None
 
     @abstractmethod
     def find(self, frame: Frame, view: View) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Opening the backend that was asked for, or for "auto" the fastest that works."""
 
+import logging
 import platform
 import re
 from importlib.util import find_spec
@@ -14,6 +15,10 @@ from sanlite.kinds import KINDS, load
 
 BACKENDS = ("auto", "native", "onnxruntime", "tensorrt", "torch")
 PRECISIONS = ("auto", *graphs.PRECISIONS)
+_GPU_PACKAGES = {"cuda-bindings", "pycuda", "onnxruntime-gpu"}
+_NO_ENGINES = "no engine is built for this GPU; use backend='tensorrt' or `sanlite build`"
+
+log = logging.getLogger("sanlite.select")
 
 
 def open_backend(
@@ -39,15 +44,29 @@ def open_backend(
         return native.NativeBackend(bundle, finder, precision, threads)
     kind = KINDS[bundle.kind]
     needs_gpu = device.startswith("cuda") or backend == "tensorrt"
+    cause = ""
     if needs_gpu or (device == "auto" and kind.prefers_gpu and _has_driver()):
         try:
             return load(kind.open_gpu)(
                 bundle, finder, backend, int(device.partition(":")[2] or 0), precision, cache_dir
             )
-        except BackendError:
+        except BackendError as error:
             if needs_gpu:
                 raise
-    return load(kind.open_cpu)(bundle, finder, backend, precision, threads)
+            # With no GPU package and no engines, the CPU is what was installed, and no surprise.
+            if _is_built(bundle) or _GPU_PACKAGES & install.installed().keys():
+                cause = str(error)
+    elif device == backend == "auto" and _is_built(bundle):
+        cause = "no NVIDIA driver was found" if kind.prefers_gpu else "they run only with backend='tensorrt'"
+        cause = f"the engines in {bundle.folder} are not used, since {cause}"
+    opened = load(kind.open_cpu)(bundle, finder, backend, precision, threads)
+    if cause:
+        log.warning("Running on the CPU (device='cpu' does so without this warning): %s", cause)
+    return opened
+
+
+def _is_built(bundle: Bundle) -> bool:
+    return (bundle.folder / "finder.engine").exists()
 
 
 def _has_driver() -> bool:
@@ -96,21 +115,24 @@ def open_gpu(
 def _fastest_gpu(
     bundle: Bundle, finder: Bundle, index: int, precision: str, cache_dir: Path | None
 ) -> Backend:
-    from sanlite.backends.tensorrt import ready
+    from sanlite.backends.tensorrt import has_engines
 
     causes = {}
-    if not ready(bundle, finder, index, precision, cache_dir):
-        causes["tensorrt"] = "no engine is built for this GPU; use backend='tensorrt' or `sanlite build`"
     if not (find_spec("cuda") or find_spec("pycuda")):  # known without the seconds that importing torch takes
         causes["torch"] = f"needs cuda-bindings or pycuda; {install.cure('cuda')}"
     if not bundle.has(graphs.FLOAT_GRAPH):
         causes["onnxruntime"] = "the bundle holds only weights; `sanlite export` makes a copy with graphs"
     for backend in ("tensorrt", "torch", "onnxruntime"):
-        if backend not in causes:
-            try:
-                return open_gpu(bundle, finder, backend, index, precision, cache_dir)
-            except BackendError as error:
-                causes[backend] = str(error)
+        try:
+            if backend == "tensorrt" and not has_engines(bundle, finder, index, precision, cache_dir):
+                causes[backend] = _NO_ENGINES
+            elif backend not in causes:
+                opened = open_gpu(bundle, finder, backend, index, precision, cache_dir)
+                if causes.get("tensorrt", _NO_ENGINES) != _NO_ENGINES:
+                    log.warning("Running on %s, not on the TensorRT engines: %s", backend, causes["tensorrt"])
+                return opened
+        except BackendError as error:
+            causes[backend] = str(error)
     raise BackendError(
         f"no backend runs on cuda:{index}. " + ". ".join(f"{name}: {cause}" for name, cause in causes.items())
     )

@@ -1,6 +1,10 @@
 """`sanlite doctor`: what is installed, which backends work, and the cure for each that does not."""
 
+import json
+import os
 import re
+from pathlib import Path
+from typing import Any
 
 import click
 import cv2
@@ -11,14 +15,24 @@ from sanlite.backends.machine import hardware, versions
 from sanlite.bundle import open_bundle, open_finder
 from sanlite.cli.options import finder_option
 from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
+from sanlite.files import atomic, check_free
 from sanlite.pipeline.checks import check_model
+
+TIMED_SECONDS = 1.0
 
 
 @click.command()
 @click.option("--model", default="san-tiny", help="A shipped model, a bundle, or what `sanlite build` wrote.")
 @click.option("--device", default="cuda", metavar="cuda:N", help="The GPU to try.")
 @finder_option
-def command(model: str, device: str, finder: str | None) -> None:
+@click.option(
+    "--report",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also time each backend, and write it all as JSON, for a bug report.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the report if it exists.")
+def command(model: str, device: str, finder: str | None, report: Path | None, overwrite: bool) -> None:
     """Show what is installed, run each backend on the included portrait, and compare it with the CPU.
 
     With TensorRT and a GPU, this builds the engines that are missing. The status is 1 if the CPU does not
@@ -26,44 +40,56 @@ def command(model: str, device: str, finder: str | None) -> None:
     """
     if not re.fullmatch(r"cuda(:[0-9]+)?", device):
         raise click.BadParameter("expected cuda or cuda:N", param_hint="--device")
-    check_model(open_bundle(model))
+    bundle = check_model(open_bundle(model))
     open_finder(finder, model)
-    installed = {**versions(), "sanlite": sanlite.__version__}
-    _show_machine()
+    if report:
+        check_free(report, overwrite)
+    machine, installed = hardware(), {**versions(), "sanlite": sanlite.__version__}
+    machine["opencv_gstreamer"] = bool(re.search(r"GStreamer: +YES", cv2.getBuildInformation()))
+    _show_machine(machine)
     click.echo("Packages: " + ", ".join(f"{name} {version}" for name, version in installed.items()))
-    for clash in clashes(installed):
+    for clash in (clashing := list(clashes(installed))):
         click.echo(f"Clash:    {clash}")
     click.echo()
 
-    reference = attempt_apart(model, PORTRAIT, *REFERENCE, finder)
-    _show("reference", reference)
-    failed = reference.state != "ok"
+    outcomes: dict[str, Outcome] = {}
+    settings = finder, TIMED_SECONDS if report else 0
+    reference = attempt_apart(model, PORTRAIT, *REFERENCE, *settings)
+    _show(outcomes, "reference", reference)
+    on_cpu = [(backend, "cpu") for backend in ("native", "onnxruntime", "torch")]
     on_gpu = [(backend, device) for backend in ("tensorrt", "torch", "onnxruntime")]
-    for backend, where in [
-        ("native", "cpu"),
-        ("onnxruntime", "cpu"),
-        ("torch", "cpu"),
-        *on_gpu,
-        ("auto", "auto"),
-    ]:
-        outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto", finder), reference)
-        _show("auto" if backend == "auto" else f"{backend}, {where}", outcome)
-        failed |= outcome.state == "FAILED"
-    if failed:
+    for backend, where in [*on_cpu, *on_gpu, ("auto", "auto")]:
+        outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto", *settings), reference)
+        _show(outcomes, "auto" if backend == "auto" else f"{backend}, {where}", outcome)
+    if report:
+        about = {"name": bundle.meta.get("name"), "digest": bundle.digest}
+        _write(report, outcomes, hardware=machine, versions=installed, clashes=clashing, model=about)
+    if reference.state != "ok" or any(outcome.state == "FAILED" for outcome in outcomes.values()):
         raise SystemExit(1)
 
 
-def _show(label: str, outcome: Outcome) -> None:
+def _show(outcomes: dict[str, Outcome], label: str, outcome: Outcome) -> None:
+    outcomes[label] = outcome
     click.echo(f"{label:<20} {outcome.state:<12} {outcome.detail}")
 
 
-def _show_machine() -> None:
-    machine = hardware()
+def _write(path: Path, outcomes: dict[str, Outcome], **about: Any) -> None:
+    backends = {label: {"state": o.state, "detail": o.detail, **o.measured} for label, o in outcomes.items()}
+    text = json.dumps({**about, "backends": backends}, indent=1)
+    # The file is meant to be posted, and paths in messages would give away the user's name.
+    text = text.replace(json.dumps(os.path.expanduser("~") + os.sep)[1:-1], "~/")
+    with atomic(path) as temporary:
+        temporary.write_text(text + "\n", encoding="utf-8")
+
+
+def _show_machine(machine: dict[str, Any]) -> None:
     vectors = " ".join(machine["vector_instructions"])
     click.echo(f"Machine:  {machine['system']}, {machine['cpu']}, {machine['cores']} cores, {vectors}")
     for gpu in machine.get("gpus", []):
-        click.echo(f"GPU:      {gpu['name']}, driver {gpu.get('driver')}")
+        click.echo(
+            f"GPU:      {gpu['name']}, driver {gpu.get('driver')}, CUDA up to {machine.get('driver_cuda')}"
+        )
     if board := machine.get("jetson"):
         click.echo(f"Jetson:   {board['board']}, {board['release']}, power mode {board['power_mode']}")
-    gstreamer = "with" if re.search(r"GStreamer: +YES", cv2.getBuildInformation()) else "without"
+    gstreamer = "with" if machine["opencv_gstreamer"] else "without"
     click.echo(f"OpenCV:   {cv2.__version__}, {gstreamer} GStreamer")

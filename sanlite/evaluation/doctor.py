@@ -1,24 +1,27 @@
 """Trying each backend on this machine, and holding its points against the CPU's."""
 
+import logging
 import multiprocessing
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sanlite import install
+from sanlite.assets import PORTRAIT_BOX
+from sanlite.backends.tensorrt.selfcheck import LIMITS, SelfCheckError
 from sanlite.detector import Detector
 from sanlite.errors import SanliteError
+from sanlite.evaluation.latency import measure
 from sanlite.evaluation.metrics import MATCH_IOU, nme
 from sanlite.geometry import iou, tight_boxes
+from sanlite.image import read_image
 
-#: Mean distance from the CPU's fp32 points, in percent of eye distance. Rounding stays far below it.
-TOLERANCE = 1.5
+TOLERANCE = LIMITS["points"]  # percent of eye distance. Rounding stays far below it.
 REFERENCE = ("onnxruntime", "cpu", "fp32")
-PORTRAIT_BOX = (179.0, 87.0, 271.0, 177.0)
 
 
 class Outcome(NamedTuple):
@@ -27,6 +30,7 @@ class Outcome(NamedTuple):
     state: str
     detail: str
     points: np.ndarray | None = None
+    measured: Mapping[str, Any] = {}  # for the report
 
 
 def clashes(installed: Mapping[str, str]) -> Iterator[str]:
@@ -45,28 +49,42 @@ def clashes(installed: Mapping[str, str]) -> Iterator[str]:
 
 
 def attempt(
-    model: str, image: Path, backend: str, device: str, precision: str, finder: str | None = None
+    model: str,
+    image: Path,
+    backend: str,
+    device: str,
+    precision: str,
+    finder: str | None = None,
+    seconds: float = 0,
 ) -> Outcome:
-    """The points in the portrait's known box, so that the finder, tried apart, does not move them."""
+    """The points in the portrait's known box, so that the finder, tried apart, does not move them.
+
+    With `seconds`, whole calls are timed for that long.
+    """
     try:
         detector = Detector(model, backend, device, precision, finder=finder)
     except SanliteError as error:
-        return Outcome("unavailable", str(error))
+        return Outcome("FAILED" if isinstance(error, SelfCheckError) else "unavailable", str(error))
     with detector:
         faces, found = detector.predict(image, PORTRAIT_BOX), detector.predict(image)
+        took = detector.backend
+        isa = getattr(took, "isa", None)
+        measured = {"instruction_set": isa, "self_check": took.self_check}
+        if seconds:
+            measured["latency"] = measure(detector, read_image(image), 1, None, seconds)
     if not (iou(tight_boxes(found.points), np.array([PORTRAIT_BOX])) >= MATCH_IOU).any():
-        return Outcome("FAILED", "it does not find the portrait's face")
-    took = detector.backend
-    return Outcome("ok", f"{took.name} on {took.device} in {took.precision}", faces.points)
+        return Outcome("FAILED", "it does not find the portrait's face", None, measured)
+    detail = f"{took.name} on {took.device} in {took.precision}" + (f" with {isa}" if isa else "")
+    return Outcome("ok", detail, faces.points, measured)
 
 
-def attempt_apart(
-    model: str, image: Path, backend: str, device: str, precision: str, finder: str | None = None
-) -> Outcome:
+def attempt_apart(*arguments: Any) -> Outcome:
     """`attempt` in its own process: mismatched CUDA libraries crash, and those of one runtime hide others."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # Each line gives its backend's cause, so the warning of a fall to the CPU would only repeat them.
+    quiet = logging.getLogger("sanlite.select").setLevel, (logging.ERROR,)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *quiet) as pool:
         try:
-            return pool.submit(attempt, model, image, backend, device, precision, finder).result()
+            return pool.submit(attempt, *arguments).result()
         except BrokenProcessPool:
             return Outcome("FAILED", "it crashed; reinstall its packages, in versions made for this driver")
         except Exception as error:
@@ -78,6 +96,9 @@ def compare(outcome: Outcome, reference: Outcome) -> Outcome:
         return outcome
     distance = float(nme(outcome.points, reference.points)[0])
     detail = f"{outcome.detail}, {distance:.2f}% of eye distance from the reference"
+    measured = {"parity_percent": distance if np.isfinite(distance) else None, **outcome.measured}
     if distance <= TOLERANCE:
-        return Outcome("ok", detail)
-    return Outcome("FAILED", f"{detail}; try precision='fp32', and report it with this output")
+        return Outcome("ok", detail, None, measured)
+    return Outcome(
+        "FAILED", f"{detail}; try precision='fp32', and report it with --report FILE", None, measured
+    )

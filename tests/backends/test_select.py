@@ -7,7 +7,7 @@ import pytest
 
 from sanlite import BackendError, Detector, InputError
 from sanlite.backends import onnxruntime, select
-from sanlite.bundle import write_meta
+from sanlite.bundle import open_bundle, write_meta
 from sanlite.evaluation.metrics import nme
 from sanlite.image import DeviceFrame
 
@@ -33,7 +33,7 @@ def stand_in_gpu(monkeypatch):
             return construct
 
         monkeypatch.setattr(select, "_has_driver", lambda: True)
-        monkeypatch.setattr("sanlite.backends.tensorrt.ready", lambda *arguments: engines_built)
+        monkeypatch.setattr("sanlite.backends.tensorrt.has_engines", lambda *arguments: engines_built)
         for name, target in GPU_BACKENDS.items():
             monkeypatch.setattr(target, constructor(name))
         return tried
@@ -51,6 +51,40 @@ def test_auto_never_starts_a_build(stand_in_gpu):
     tried = stand_in_gpu({"tensorrt", "onnxruntime"}, engines_built=False)
     assert Detector("san-tiny").backend == "onnxruntime"
     assert tried == [("torch", 0, "fp16"), ("onnxruntime", 0, "fp16")]
+
+
+def warnings_of(caplog, *arguments, **settings):
+    caplog.clear()
+    Detector(*arguments, **settings)
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_each_fall_from_a_gpu_backend_gives_one_warning_with_the_cause(stand_in_gpu, caplog, monkeypatch):
+    stand_in_gpu((), engines_built=True)
+    (warning,) = warnings_of(caplog, "san-tiny")
+    assert "on the CPU" in warning and all(f"{name} is broken" in warning for name in GPU_BACKENDS)
+    assert not warnings_of(caplog, "san-tiny", device="cpu")
+    stand_in_gpu({"torch"}, engines_built=True)
+    (warning,) = warnings_of(caplog, "san-tiny")
+    assert "Running on torch" in warning and "tensorrt is broken" in warning
+    stand_in_gpu({"torch"}, engines_built=False)
+    assert not warnings_of(caplog, "san-tiny")
+    stand_in_gpu((), engines_built=False)
+    monkeypatch.setattr("sanlite.install.installed", dict)  # the base install, beside a driver
+    assert not warnings_of(caplog, "san-tiny")
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [("san-tiny", "no NVIDIA driver"), ("agents", "backend='tensorrt'")]
+)
+def test_engines_that_stay_unused_give_one_warning(monkeypatch, caplog, tmp_path, model, cause):
+    monkeypatch.setattr(select, "_has_driver", lambda: False)
+    folder = shutil.copytree(open_bundle(model).folder, tmp_path / "built")
+    assert not warnings_of(caplog, folder)
+    (folder / "finder.engine").touch()
+    (warning,) = warnings_of(caplog, folder)
+    assert f"engines in {folder} are not used" in warning and cause in warning
+    assert not warnings_of(caplog, folder, device="cpu")
 
 
 def test_only_device_auto_falls_back_to_the_cpu(stand_in_gpu, portrait):

@@ -1,9 +1,12 @@
+import json
 import os
+import sys
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from sanlite.backends import native
 from sanlite.cli import doctor as cli
 from sanlite.cli.main import main
 from sanlite.evaluation import doctor
@@ -21,8 +24,14 @@ def in_this_process(monkeypatch):
 
 
 @pytest.mark.skipif(has_gpu(), reason="shows what happens without a GPU")
-def test_without_a_gpu_each_gpu_backend_has_its_cure(in_this_process):
-    result = CliRunner().invoke(main, ["doctor"])
+def test_without_a_gpu_each_gpu_backend_has_its_cure_on_screen_and_in_the_report(
+    in_this_process, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cli, "TIMED_SECONDS", 0.01)
+    monkeypatch.setenv("HOME", sys.prefix)
+    monkeypatch.setattr("sanlite.install.driver_cuda", lambda: (13, 0))  # so that a cure names this Python
+    path = tmp_path / "report.json"
+    result = CliRunner().invoke(main, ["doctor", "--report", str(path)])
     assert result.exit_code == 0 and f"numpy {np.__version__}" in result.output
     report = states(result.stdout)
     assert report["auto"][0] == report["onnxruntime, cpu"][0] == "ok"
@@ -31,11 +40,25 @@ def test_without_a_gpu_each_gpu_backend_has_its_cure(in_this_process):
         state, detail = report[f"{backend}, cuda"]
         assert state == "unavailable" and ("pip " in detail or "nvidia-smi" in detail)
 
+    written = json.loads(path.read_text(), parse_constant=pytest.fail)
+    backends = written["backends"]
+    assert {name: entry["state"] for name, entry in backends.items()} == {k: v[0] for k, v in report.items()}
+    assert written["versions"]["numpy"] == np.__version__ and written["hardware"]["driver_cuda"] == "13.0"
+    for entry in (
+        entry for name, entry in backends.items() if entry["state"] == "ok" and name != "reference"
+    ):
+        assert 0 <= entry["parity_percent"] < 1.5 and entry["latency"]["median_ms"] > 0
+    if backends["native, cpu"]["state"] == "ok":
+        assert backends["native, cpu"]["instruction_set"] == native.instruction_set()
+    assert sys.prefix in result.stdout and sys.prefix not in path.read_text()
+    again = CliRunner().invoke(main, ["doctor", "--report", str(path)])
+    assert again.exit_code == 1 and "--overwrite" in again.output
+
 
 def test_a_backend_with_wrong_points_fails(monkeypatch, tiny, portrait):
     points = tiny.predict(portrait).points
 
-    def stand_in(model, image, backend, device, precision, finder):
+    def stand_in(model, image, backend, *settings):
         return doctor.Outcome("ok", backend, points + (3 if backend == "tensorrt" else 0))
 
     monkeypatch.setattr(cli, "attempt_apart", stand_in)

@@ -9,7 +9,7 @@ from sanlite.backends.cuda.network import Network
 from sanlite.backends.cuda.pipeline import CudaBackend
 from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines
-from sanlite.backends.tensorrt.library import log, open_library
+from sanlite.backends.tensorrt.library import open_library
 from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
@@ -17,7 +17,7 @@ from sanlite.graphs import PRECISIONS
 
 
 class TensorRTBackend(CudaBackend):
-    """Builds whichever engine is missing or stale, with a message, and keeps it in the cache."""
+    """Builds whichever engine is missing or stale, with a message, and checks any that is new here."""
 
     name = "tensorrt"
 
@@ -30,7 +30,7 @@ class TensorRTBackend(CudaBackend):
         library = open_library()
 
         def open_networks(gpu: Device) -> tuple[Network, Network]:
-            engines = Engines(library, gpu, bundle.folder, folder)
+            self._engines = engines = Engines(library, gpu, bundle.folder, folder)
             landmarks = engines.load_or_build(specs[0])
             try:
                 return landmarks, engines.load_or_build(specs[1])
@@ -39,10 +39,20 @@ class TensorRTBackend(CudaBackend):
                 raise
 
         super().__init__(bundle, device, precision, folder, open_networks)
+        self._engines.prove(self, bundle, finder)
+        self._call(self._state.close)  # frees the programs that the check made, and leaves the rest
 
 
 def ready(bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None) -> bool:
     """Whether TensorRTBackend would start without building. Only loading the engines tells for certain."""
+    try:
+        return has_engines(bundle, finder, device, precision, cache_dir)
+    except BackendError:
+        return False
+
+
+def has_engines(bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None) -> bool:
+    """As `ready`, but where the engines of a built folder do not serve, this raises with the cause."""
     folder = cache_dir or default_cache_dir()
     precision = resolve_precision(precision, bundle)
     built = (bundle.folder / "landmarks.engine").exists()
@@ -54,9 +64,9 @@ def ready(bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir
             engines = Engines(library, gpu, bundle.folder, folder)
             for model in (bundle, finder):
                 engines.load(EngineSpec(model, precision)).close()
-    except BackendError as error:
+    except BackendError:
         if built:
-            log.warning("Not using the engines in %s: %s", bundle.folder, error)
+            raise
         return False
     return True
 

@@ -14,6 +14,8 @@ from typing import Any
 from sanlite.errors import BackendError
 from sanlite.files import atomic
 
+CHECK = "check.json"  # in a built folder: how its engines did in the self-check
+
 
 class StaleEngineError(BackendError):
     """A stored engine that is missing, damaged, or made for something else."""
@@ -59,7 +61,11 @@ def write_engine(path: Path, plan: bytes, record: Mapping[str, Any]) -> None:
     """Write the plan, then its record. A reader in between sees a wrong checksum, and refuses the plan."""
     with atomic(path) as temporary:
         temporary.write_bytes(plan)
-    text = json.dumps({**record, "sha256": hashlib.sha256(plan).hexdigest()}, indent=1)
+    write_record(path, {**record, "sha256": hashlib.sha256(plan).hexdigest()})
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    text = json.dumps(record, indent=1)
     with atomic(path.with_suffix(".json")) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
 

@@ -1,15 +1,19 @@
 """Getting a loaded engine: from what `sanlite build` wrote, else from the cache, else by building it."""
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 
 from sanlite import install
+from sanlite.backends.base import Backend
+from sanlite.backends.cuda.compile import kernel_source
 from sanlite.backends.cuda.device import Device
-from sanlite.backends.tensorrt import cache
+from sanlite.backends.tensorrt import cache, selfcheck
 from sanlite.backends.tensorrt.cache import StaleEngineError
 from sanlite.backends.tensorrt.library import Library, log
 from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.backends.tensorrt.specs import EngineSpec
+from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 
 
@@ -26,6 +30,7 @@ class Engines:
         self._library, self._device = library, device
         self._built, self._cache_folder = built, cache_folder
         self._gpu = describe_gpu(device)
+        self._checksums: dict[str, str] = {}  # of the plans that were opened, by role
         # TensorRT crashes on freeing an object whose context is gone, and a traceback may keep one alive.
         device.keep_context()
 
@@ -77,6 +82,30 @@ class Engines:
                 f"use standard TensorRT or backend='torch'. For the first, {install.cure('tensorrt')}"
             ) from None
 
+    def prove(self, backend: Backend, bundle: Bundle, finder: Bundle) -> None:
+        """Check the backend that runs the opened engines, unless they have passed here. Close it if it fails.
+
+        Processes that start together may each check. They write the same result, each atomically.
+        """
+        kernels = hashlib.sha256((kernel_source("crop") + kernel_source("decode")).encode()).hexdigest()
+        key = {"model": bundle.digest, "precision": backend.precision, "tensorrt": self._library.name}
+        key |= {"gpu": self._gpu, "driver_cuda": str(install.driver_cuda()), "kernels": kernels}
+        key |= {f"{role}.engine": checksum for role, checksum in sorted(self._checksums.items())}
+        kept = cache.cached_path(self._cache_folder, key).with_suffix(f".{cache.CHECK}")
+        for record in map(cache.read_record, (self._built / cache.CHECK, kept)):
+            if record.get("passed") is True and key.items() <= record.items():
+                backend.self_check = record
+                return
+        try:
+            backend.self_check = {**selfcheck.check_backend(backend, bundle, finder), **key}
+            with suppress(OSError):  # then the next process checks again
+                cache.write_record(kept, backend.self_check)
+            what = f"the {backend.precision} engines of {self._library.name} on {self._gpu}"
+            selfcheck.refuse_if_off(backend.self_check, what, backend.precision)
+        except BaseException:
+            backend.close()
+            raise
+
     def _cached(self, spec: EngineSpec) -> Path:
         return cache.cached_path(self._cache_folder, spec.key(self._library, self._gpu))
 
@@ -84,4 +113,6 @@ class Engines:
         return self._open(cache.read_engine(path, spec.key(self._library, self._gpu)), spec)
 
     def _open(self, plan: bytes, spec: EngineSpec) -> EngineNetwork:
-        return EngineNetwork(self._library, self._device, plan, self._cached(spec).with_suffix(".kernels"))
+        network = EngineNetwork(self._library, self._device, plan, self._cached(spec).with_suffix(".kernels"))
+        self._checksums[spec.role] = network.checksum
+        return network

@@ -1,9 +1,11 @@
 """What `sanlite build` writes: the model's bundle, unchanged, with its engine and the finder's beside it."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from sanlite.backends.cuda.device import Device
 from sanlite.backends.cuda.driver import open_device
@@ -38,7 +40,18 @@ def build_folder(
                 loaded.close()
             record = {**spec.key(library, gpu), **spec.describe()}
             cache.write_engine(folder / f"{spec.role}.engine", plan, record)
+        if target is not None:
+            cache.write_record(folder / cache.CHECK, _self_check(folder, finder, target.index, precision))
     return [out / f"{spec.role}.engine" for spec in specs]
+
+
+def _self_check(folder: Path, finder: Bundle, index: int, precision: str) -> dict[str, Any]:
+    """Open the new folder as a Detector will, which refuses engines that are off."""
+    built = open_bundle(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        backend = load(KINDS[built.kind].open_gpu)(built, finder, "tensorrt", index, precision, Path(scratch))
+        backend.close()
+    return backend.self_check
 
 
 def _copy(bundle: Bundle, folder: Path) -> None:
@@ -74,7 +87,13 @@ def _check_replaceable(out: Path, bundle: Bundle, roles: list[str]) -> None:
         raise InputError(f"{out} is a file; --out takes a folder")
     held = {path.name for path in out.iterdir()}
     written = {f"{role}.{suffix}" for role in roles for suffix in ("engine", "json")}
-    written |= {META, OWN_FINDER, *bundle.meta["files"], *(path.name for path in bundle.folder.glob("*.md"))}
+    written |= {
+        cache.CHECK,
+        META,
+        OWN_FINDER,
+        *bundle.meta["files"],
+        *(path.name for path in bundle.folder.glob("*.md")),
+    }
     same_model = cache.read_record(out / f"{roles[0]}.engine").get("model") == bundle.digest
     if held and not (same_model and held <= written):
         raise InputError(f"{out} holds something other than a build of this model; name a new folder")

@@ -1,5 +1,6 @@
 """A loaded engine as the network step of the GPU pipeline."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ class EngineNetwork(Network):
 
     def __init__(self, library: Library, device: Device, plan: bytes, kernels: Path) -> None:
         super().__init__(device)
-        self.library = library
+        self.library, self.checksum = library, hashlib.sha256(plan).hexdigest()
         api = library.api
         library.forget_errors()
         try:

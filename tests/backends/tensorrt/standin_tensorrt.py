@@ -22,6 +22,7 @@ world = SimpleNamespace()
 
 def reset():
     vars(world).update(devices=[], builds=[], failing=set(), live=weakref.WeakSet(), compiled=0, logger=None)
+    world.spoil, world.runs = lambda name, array: array, 0  # `spoil` changes each output of each run
 
 
 def fails(call):
@@ -264,9 +265,12 @@ class IExecutionContext:
 
     def _execute(self):
         pixels = host_view(DeviceArray(self._addresses[self._input], self._shape, np.uint8))
+        world.runs += 1
         for name, array in self._run(pixels).items():
             assert self._engine._device.memory[self._addresses[name]].nbytes == array.nbytes
-            host_view(DeviceArray(self._addresses[name], array.shape, array.dtype))[...] = array
+            host_view(DeviceArray(self._addresses[name], array.shape, array.dtype))[...] = world.spoil(
+                name, array
+            )
 
 
 CLASSES = {name: value for name, value in globals().items() if isinstance(value, type)}

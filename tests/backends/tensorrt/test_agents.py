@@ -9,6 +9,7 @@ from sanlite.backends.cuda.device import DeviceArray
 from sanlite.backends.tensorrt import backend
 from sanlite.backends.tensorrt.folder import build_folder
 from sanlite.bundle import open_bundle
+from sanlite.errors import BackendError
 from tests.backends.cuda.standin import host_view
 from tests.backends.tensorrt import standin_tensorrt
 
@@ -36,7 +37,7 @@ class ContextWithManyInputs(standin_tensorrt.IExecutionContext):
 
     def _execute(self):
         for name, array in self._run({n: self._view(n, like) for n, like in self._zeros.items()}).items():
-            self._view(name, array)[...] = array
+            self._view(name, array)[...] = standin_tensorrt.world.spoil(name, array)
 
 
 def assert_searches_like_the_cpu(detector, portrait):
@@ -60,6 +61,10 @@ def test_a_built_folder_runs_on_the_stand_in_and_frees_everything(standin, monke
     with Detector(tmp_path / "built", backend="tensorrt", cache_dir=tmp_path / "cache") as detector:
         assert (detector.backend.precision, len(world.builds)) == ("fp32", 13)
         assert_searches_like_the_cpu(detector, portrait)
+    (tmp_path / "built" / "check.json").unlink()
+    world.spoil = lambda name, array: array if name == "maps" else -array
+    with pytest.raises(BackendError, match="failed the self-check: on the included portrait, the points"):
+        Detector(tmp_path / "built", backend="tensorrt", cache_dir=tmp_path / "cache")
     assert not any(device.memory for device in world.devices)
 
 

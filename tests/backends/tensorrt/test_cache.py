@@ -14,6 +14,12 @@ from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import BackendError
 
 
+@pytest.fixture(autouse=True)
+def unchecked(monkeypatch):
+    """These tests build dozens of engines, and test_selfcheck.py covers checking them."""
+    monkeypatch.setattr("sanlite.backends.tensorrt.selfcheck.check_backend", lambda *_: {"passed": True})
+
+
 def builds(world, folder, model="san-tiny", precision="fp32"):
     """How many engines opening a Detector builds."""
     before = len(world.builds)

@@ -58,7 +58,8 @@ def test_a_folder_from_another_machine_is_named_and_left_alone(standin, tmp_path
     monkeypatch.setattr("sanlite.backends.select.find_spec", lambda name: None)
     with Detector(out, cache_dir=tmp_path / "cache") as detector:
         assert detector.backend.name != "tensorrt" and len(world.builds) == 2
-    assert "built with tensorrt TensorRT 10.3.0, not TensorRT 10.13.3" in caplog.text
+    assert "built with tensorrt TensorRT 10.3.0, not TensorRT 10.13.3" in caplog.messages[-1]
+    assert caplog.text.count("built with tensorrt") == 1
     Detector(out, "tensorrt", cache_dir=tmp_path / "cache").close()
     assert len(world.builds) == 4 and contents(out) == before
 
