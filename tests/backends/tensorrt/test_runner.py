@@ -138,7 +138,8 @@ def test_an_engine_that_cannot_be_captured_still_runs_and_says_so(
         for count in (1, 3, 1):
             assert nme(detector.predict(portrait, boxes[:count]).points, given.points[:count]).max() < 0.4
         assert not world.devices[-1].live_graphs
-    assert caplog.text.count("without a CUDA graph") == 1 and "capture: told to fail" in caplog.text
+    assert caplog.text.count("without a CUDA graph") == 2  # once for each engine
+    assert "capture: told to fail" in caplog.text
     assert_all_freed(world)
 
 
