@@ -132,12 +132,14 @@ def test_only_packages_in_use_that_outdate_the_driver_are_a_fault(machine):
     assert "525 or later" in install.driver_fault("cuda")
 
 
+@pytest.mark.slow
 def test_the_driver_is_asked_for_its_version(monkeypatch):
     driver = ctypes.CDLL(str(driver_library()))
     monkeypatch.setattr(ctypes, "CDLL", lambda name: driver)
     assert install.driver_cuda() == (13, 0)
 
 
+@pytest.mark.slow
 @needs_pypi
 def test_the_cuda_12_extra_brings_no_cuda_13_package():
     # Only the small packages: pip would fetch the large ones whole, to read their metadata.
@@ -156,6 +158,7 @@ def test_the_cuda_12_extra_brings_no_cuda_13_package():
     assert re.search(r"Would install cuda.bindings-12\S+ tensorrt.rtx.cu12-", chosen)
 
 
+@pytest.mark.slow
 def test_exporting_a_shipped_model_asks_only_for_onnx_and_needs_no_more(tmp_path):
     def export(*missing):
         program = f"import sys; sys.modules.update(dict.fromkeys({missing}))"

@@ -57,6 +57,7 @@ def turing(rtx, monkeypatch):
     return lambda graph, profiles: build_engine(rtx, graph, profiles[:1], "RTX 2080 (SM 7.5)")
 
 
+@pytest.mark.slow
 def test_the_graphs_decode_and_the_agents_build_for_turing(turing):
     agents = [engine_specs(open_bundle("agents"), precision, "kernel")[:4] for precision in ("fp32", "int8")]
     for spec in (EngineSpec(open_bundle("san-tiny"), "fp16", "graph"), *agents[0], *agents[1]):

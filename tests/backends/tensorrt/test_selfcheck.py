@@ -15,6 +15,8 @@ from sanlite.evaluation.metrics import face_sizes
 from tests.backends.tensorrt.test_folder import build, contents, without_a_gpu
 from tests.backends.tensorrt.test_runner import assert_all_freed, opened
 
+pytestmark = pytest.mark.slow
+
 
 def spoiling(output, change):
     return lambda name, array: change(array) if name == output else array
