@@ -75,6 +75,7 @@ class ShapeModel:
     _JOIN = np.array([[1, 0], [0, 1], [0, 1], [-1, 0]], np.float32)  # (ax, ay, bx, by) to (a + ib)(x + iy)
 
     def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
         self._parts = np.stack([matrix.real, matrix.imag], 1).reshape(-1, len(matrix)).astype(np.float32)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from sanlite.errors import BundleError, InputError, require
 
 PRECISIONS = ("fp32", "fp16", "int8")
 OUTPUTS = ("points", "heatmaps")
-TARGETS = ("onnxruntime", "tensorrt")
+TARGETS = ("onnxruntime", "tensorrt", "portable")
 
 
 def variant(bundle: Bundle, precision: str, output: str = "points", target: str = "onnxruntime") -> bytes:

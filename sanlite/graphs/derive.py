@@ -12,6 +12,7 @@ from sanlite.graphs.fold import fold
 from sanlite.graphs.half import to_half
 from sanlite.graphs.integers import Ranges
 from sanlite.graphs.patches import skip_images
+from sanlite.graphs.portable import to_portable_int8
 from sanlite.graphs.quick_decode import add_quick_decode
 from sanlite.graphs.symmetric import to_symmetric_int8
 
@@ -39,7 +40,8 @@ def convert(
     if precision == "fp16":
         graph = to_half(folded, ["heatmaps"] if output == "heatmaps" else [])
     elif precision == "int8":
-        graph = (to_symmetric_int8 if target == "tensorrt" else to_int8)(folded, ranges)
+        writers = {"onnxruntime": to_int8, "tensorrt": to_symmetric_int8, "portable": to_portable_int8}
+        graph = writers[target](folded, ranges)
     else:
         graph = folded
     if output == "heatmaps" or all(value.name != "heatmaps" for value in graph.outputs):

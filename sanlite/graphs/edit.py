@@ -109,7 +109,8 @@ class Graph:
         for node in reversed(self.nodes):
             if any(name in needed and name not in given for name in node.output):
                 graph.nodes.append(node)
-                needed.update(node.input)
+                branches = (inner for attribute in node.attribute for inner in attribute.g.node)  # of an If
+                needed.update(node.input, *(inner.input for inner in branches))
         graph.nodes.reverse()
         graph.inputs = [value for value in graph.inputs if value.name in needed]
         graph.constants = {name: value for name, value in self.constants.items() if name in needed}

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 class Constants(NamedTuple):
     # What the finder sees. Lengths are in its own pixels.
-    view_side: int = 320  # the long side of the default view
+    view_scale: float = 0.5  # of the default view, whose long side stays within the next two
+    view_side: int = 320
+    greatest_view_side: int = 320
     smallest_face: int = 16
     max_enlargement: int = 2
     level_ratio: int = 4  # between the scales at which a large frame is searched

@@ -32,9 +32,10 @@ def plan_views(
     faces are still found, for a fifteenth more work.
     """
     long_side = max(height, width)
-    finest = CONSTANTS.smallest_face / min_face if min_face else CONSTANTS.view_side / long_side
+    default = min(max(CONSTANTS.view_scale * long_side, CONSTANTS.view_side), CONSTANTS.greatest_view_side)
+    finest = CONSTANTS.smallest_face / min_face if min_face else default / long_side
     scales = [min(finest, CONSTANTS.max_enlargement)]
-    while round(scales[-1] * long_side) > CONSTANTS.view_side:
+    while round(scales[-1] * long_side) > math.ceil(default):
         scales.append(scales[-1] / CONSTANTS.level_ratio)
     turns = range(4 if any_rotation else 1)
     pairs = [pair for turn in turns for scale in scales for pair in _level(height, width, scale, turn)]

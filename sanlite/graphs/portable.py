@@ -1,0 +1,40 @@
+"""int8 as plain QuantizeLinear and DequantizeLinear pairs round float layers, which most runtimes fuse."""
+
+import numpy as np
+
+from sanlite.graphs.edit import Graph, attributes_of
+from sanlite.graphs.fold import linear_layer
+from sanlite.graphs.integers import Grid, Ranges, quantise_layer, takes_int8
+
+
+def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
+    """A folded graph with the CPU's uint8 activations and int8 weights. Its outputs are not rounded."""
+    graph = source.blank()
+    layers = {node.output[0] for node in source.nodes if node.op_type == "Conv" and takes_int8(source, node)}
+    rounded: dict[str, str] = {}
+
+    def pair(tensor: str) -> str:
+        if tensor not in rounded:
+            scale, zero = Grid.covering(ranges[tensor])
+            grid = [graph.floats(scale), graph.constant(zero, np.uint8)]
+            rounded[tensor] = graph.add("DequantizeLinear", [graph.add("QuantizeLinear", [tensor, *grid]), *grid])
+        return rounded[tensor]
+
+    def per_channel(steps: np.ndarray, scales: np.ndarray) -> str:
+        inputs = [graph.constant(steps), graph.floats(scales), graph.constant(np.zeros(len(steps), steps.dtype))]
+        return graph.add("DequantizeLinear", inputs, {"axis": 0})
+
+    # A runtime fuses a layer only if all that read its result read it rounded.
+    wanted = {node.input[0] for node in source.nodes if node.output[0] in layers}
+    for name in layers:
+        relu = source.sole_reader(name, "Relu")
+        wanted.add(relu.output[0] if relu else name)
+    for node in source.nodes:
+        inputs = [pair(name) if name in wanted else name for name in node.input]
+        if node.output[0] in layers:
+            scale = Grid.covering(ranges[node.input[0]]).scale
+            steps, scales, biases = quantise_layer(*linear_layer(source, node), scale)
+            inputs[1:] = per_channel(steps, scales), per_channel(biases, scales * scale)
+        graph.add(node.op_type, inputs, attributes_of(node), node.output[0])
+        graph.nodes[-1].output.extend(node.output[1:])
+    return graph
