@@ -12,7 +12,7 @@ from sanlite.graphs.fold import fold
 from sanlite.graphs.half import to_half
 from sanlite.graphs.integers import Ranges
 from sanlite.graphs.patches import skip_images
-from sanlite.graphs.portable import to_portable_int8
+from sanlite.graphs.portable import separate_broadcasts, to_portable_int8
 from sanlite.graphs.quick_decode import add_quick_decode
 from sanlite.graphs.symmetric import to_symmetric_int8
 
@@ -43,7 +43,7 @@ def convert(
         writers = {"onnxruntime": to_int8, "tensorrt": to_symmetric_int8, "portable": to_portable_int8}
         graph = writers[target](folded, ranges)
     else:
-        graph = folded
+        graph = separate_broadcasts(folded) if target == "portable" else folded
     if output == "heatmaps" or all(value.name != "heatmaps" for value in graph.outputs):
         return graph
     if (precision, target) == ("int8", "onnxruntime") and meta["decode"]["factor"] % 4 == 0:

@@ -1,14 +1,14 @@
-"""int8 as plain QuantizeLinear and DequantizeLinear pairs round float layers, which most runtimes fuse."""
+"""Graphs for runtimes other than ONNX Runtime and TensorRT."""
 
 import numpy as np
 
-from sanlite.graphs.edit import Graph, attributes_of
+from sanlite.graphs.edit import Graph, attributes_of, shape_of
 from sanlite.graphs.fold import linear_layer
 from sanlite.graphs.integers import Grid, Ranges, quantise_layer, takes_int8
 
 
 def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
-    """A folded graph with the CPU's uint8 activations and int8 weights. Its outputs are not rounded."""
+    """A folded graph with the CPU's integers, as plain Q/DQ pairs round float convolutions."""
     graph = source.blank()
     layers = {node.output[0] for node in source.nodes if node.op_type == "Conv" and takes_int8(source, node)}
     rounded: dict[str, str] = {}
@@ -37,4 +37,15 @@ def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
             inputs[1:] = per_channel(steps, scales), per_channel(biases, scales * scale)
         graph.add(node.op_type, inputs, attributes_of(node), node.output[0])
         graph.nodes[-1].output.extend(node.output[1:])
+    return graph
+
+
+def separate_broadcasts(source: Graph) -> Graph:
+    """Reshape each pooled summary, to no effect. OpenCV would fuse its layer with the Add, then not broadcast."""
+    graph, tensors = source.blank(), source.tensors()
+    for node in source.nodes:
+        if node.op_type == "Add" and node.input[1] in tensors and shape_of(tensors[node.input[1]])[2:] == [1, 1]:
+            graph.add("Add", [node.input[0], graph.reshape(node.input[1], [0, -1, 1, 1])], output=node.output[0])
+        else:
+            graph.nodes.append(node)
     return graph

@@ -1,0 +1,163 @@
+"""The programs of export/, built and run as their READMEs say. `.ci/install-runtimes` fetches what they need."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from sanlite.export.folder import export_folder
+from tests.conftest import ROOT, need
+
+EXAMPLES = ROOT / "export"
+STANDIN = Path(__file__).parent / "standin"
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, portrait):
+    """The exported files, a faceless photo, and one of two faces that a phone stored on its side."""
+    folder = tmp_path_factory.mktemp("examples")
+    export_folder("san-tiny", folder / "onnx", ["fp32", "int8"])
+    pair = np.hstack([portrait[:300, 60:380], portrait[:300, 380:60:-1]])
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(pair[..., ::-1])).save(folder / "two.jpg", exif=exif, quality=95)
+    cv2.imwrite(str(folder / "none.png"), portrait[300:])
+    (folder / "broken.jpg").write_text("no picture")
+    return folder
+
+
+def assert_near(points, expected, pixels=0.6):
+    assert len(points) == len(expected)
+    points, expected = (one[one[:, 0, 0].argsort()] for one in (np.asarray(points), expected))
+    assert abs(points - expected).mean() < pixels
+
+
+def check_program(command, desk, tiny, parse):
+    def run(photo):
+        return subprocess.run([*command, desk / photo], capture_output=True, text=True)
+
+    two, none, broken = map(run, ("two.jpg", "none.png", "broken.jpg"))
+    assert two.returncode == none.returncode == 0, two.stderr + none.stderr
+    assert len(parse(two.stdout)) == 2 and len(parse(none.stdout)) == 0
+    assert_near(parse(two.stdout), tiny.predict(desk / "two.jpg").points)
+    assert broken.returncode == 1 and "cannot read the photo" in broken.stderr
+
+
+def test_python(desk, tiny):
+    command = [sys.executable, EXAMPLES / "python/points.py", desk / "onnx/pipeline.fp32.onnx"]
+    check_program(command, desk, tiny, json.loads)
+
+
+def printed_points(text):
+    rows = np.array(text.split(), float).reshape(-1, 68, 4)
+    assert (rows[..., 0].T == np.arange(len(rows))).all() and ((rows[..., 3] >= 0) & (rows[..., 3] <= 1)).all()
+    return rows[..., 1:3]
+
+
+def compiled(name, folder, *flags):
+    ort = Path(os.environ.get("SANLITE_ORT", "unset"))
+    header = next(ort.rglob("onnxruntime_cxx_api.h"), None)
+    need(header, "set SANLITE_ORT to an unpacked ONNX Runtime release")
+    need(Path("/usr/include/opencv4/opencv2/imgcodecs.hpp").exists(), "no OpenCV headers")
+    subprocess.run(
+        [
+            *("g++", "-std=c++17", "-Wall", "-Werror", EXAMPLES / f"cpp/{name}.cpp", "-o", folder / name, *flags),
+            *("-isystem/usr/include/opencv4", "-lopencv_core", "-lopencv_imgproc", "-lopencv_imgcodecs"),
+            *(f"-isystem{header.parent}", f"-L{ort}/lib", f"-Wl,-rpath,{ort}/lib", "-lonnxruntime"),
+        ],
+        check=True,
+    )
+    return folder / name
+
+
+def test_cpp_with_onnx_runtime(desk, tiny):
+    check_program([compiled("points_onnx", desk), desk / "onnx/pipeline.int8.onnx"], desk, tiny, printed_points)
+
+
+def test_cpp_with_a_stand_in_for_tensorrt(desk, tiny):
+    """This checks the program's own steps, and nothing about TensorRT."""
+    program = compiled("points_engine", desk, f"-I{STANDIN}")
+    export_folder("san-tiny", desk / "fixed", ["fp32"], target="tensorrt", frame=(800, 600), max_faces=3)
+    check_program([program, desk / "fixed/pipeline.fp32.onnx"], desk, tiny, printed_points)
+    other = subprocess.run([program, desk / "fixed/finder.fp32.onnx", desk / "two.jpg"], capture_output=True)
+    assert other.returncode == 1 and b"sanlite build --frame" in other.stderr
+
+
+@pytest.fixture(scope="module")
+def site(desk):
+    need((EXAMPLES / "web/node_modules").is_dir(), "run `npm install` in export/web")
+    for path in (EXAMPLES / "web").iterdir():
+        if not (desk / path.name).exists():
+            (desk / path.name).symlink_to(path)
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=desk)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser(desk, portrait):
+    """Its camera shows the portrait."""
+    need(shutil.which("chromium"), "no chromium on PATH")
+    sync_api = pytest.importorskip("playwright.sync_api")
+    (desk / "camera.mjpeg").write_bytes(cv2.imencode(".jpg", portrait[:384])[1].tobytes() * 2)
+    flags = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-video-capture={desk}/camera.mjpeg"]
+    flags += ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+    with sync_api.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+def wait_for(page, text):
+    page.get_by_role("status").filter(has_text=text).wait_for()
+
+
+def assert_drawn(page, points):
+    colours = page.evaluate(
+        """points => points.map(([x, y]) =>
+            Array.from(document.querySelector("canvas").getContext("2d").getImageData(x, y, 1, 1).data))""",
+        points.reshape(-1, 2).round().tolist(),
+    )
+    assert (abs(np.array(colours) - [0, 255, 128, 255]).max(1) < 60).mean() > 0.9
+
+
+def test_the_page_draws_on_photos_and_on_the_camera(site, browser, desk, tiny, portrait):
+    page = browser.new_page()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(site)
+    wait_for(page, "Ready")
+    page.get_by_label("Photo").set_input_files(desk / "two.jpg")
+    wait_for(page, "2 faces")
+    assert_drawn(page, tiny.predict(desk / "two.jpg").points)
+    for photo, text in (("broken.jpg", "Cannot use broken.jpg"), ("none.png", "0 faces")):
+        page.get_by_label("Photo").set_input_files(desk / photo)
+        wait_for(page, text)
+
+    page.get_by_text("Start the camera").click()
+    wait_for(page, "Cannot use the camera")
+    page.context.grant_permissions(["camera"])
+    page.get_by_text("Start the camera").click()
+    wait_for(page, "1 face in")
+    page.get_by_text("Stop the camera").click()
+    page.get_by_text("Start the camera").wait_for()
+    assert_drawn(page, tiny.predict(portrait[:384]).points)
+    assert not errors
+
+
+def test_the_page_says_when_its_model_is_missing(site, browser):
+    page = browser.new_page()
+    page.route("**/*.onnx", lambda route: route.fulfill(status=404))
+    page.goto(site)
+    wait_for(page, "Cannot load onnx/pipeline.fp32.onnx")
+    assert page.get_by_label("Photo").is_disabled()

@@ -1,0 +1,195 @@
+"""The one-file pipeline against Detector, whose work it repeats."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+
+from sanlite import Detector, Faces
+from sanlite.backends.onnxruntime.cpu import Session
+from sanlite.bundle import open_bundle, write_meta
+from sanlite.export import sampling
+from sanlite.export.pipeline import Candidates, _suppress, pipeline_graph
+from sanlite.geometry import iou, non_max_suppression
+from sanlite.graphs.edit import Graph, describe, shape_of
+from sanlite.graphs.tensor import Tensor
+from sanlite.pipeline import views
+from sanlite.pipeline.constants import CONSTANTS
+from tests.conftest import ROOT
+
+
+def opened(model="san-tiny", finder="finder", precision="fp32", **options):
+    """The graph's and Detector's `predict`."""
+    session = Session(pipeline_graph(open_bundle(model), open_bundle(finder), precision, **options), 1)
+    detector = Detector(model, "onnxruntime", "cpu", "fp32", 1, max_faces=options.get("max_faces"), finder=finder)
+    return lambda image: session.run(None, {"image": np.ascontiguousarray(image)}), detector.predict
+
+
+def assert_same(outputs, expected, count=None, tolerance=0.002):
+    """`tolerance` is a share of the face's width. Faces of equal confidence may come in either order."""
+    faces = Faces(*outputs[:4])
+    assert len(faces) == len(expected) and count in (None, len(faces))
+    assert faces.points.shape == expected.points.shape and (np.diff(faces.confidence) <= 0).all()
+    if len(faces):
+        order = iou(expected.boxes, faces.boxes).argmax(1)
+        limit = tolerance * (expected.boxes[:, 2] - expected.boxes[:, 0])
+        assert (abs(faces.points[order] - expected.points).mean((1, 2)) < limit).all()
+        assert (abs(faces.boxes[order] - expected.boxes).mean(1) < 3 * limit).all()
+        assert abs(faces.scores[order] - expected.scores).mean() < 8 * tolerance
+        assert abs(faces.confidence[order] - expected.confidence).max() < 10 * tolerance
+
+
+def turned(image, degrees):
+    return cv2.warpAffine(image, cv2.getRotationMatrix2D((225, 130), degrees, 1), image.shape[1::-1])
+
+
+def mixed(portrait):
+    """An upright face, which needs one pass, between two that need a second."""
+    return np.hstack([turned(portrait, angle)[:240, 115:335] for angle in (25, 0, -25)])
+
+
+def edited(model, folder, without=(), **changes):
+    shutil.copytree(open_bundle(model).folder, folder, ignore=shutil.ignore_patterns(*without))
+    write_meta(folder, json.loads((folder / "model.json").read_text()) | changes)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def default():
+    return opened()
+
+
+SCENES = {
+    "portrait": (lambda image: image, 1),
+    "tilted": (lambda image: turned(image, 30), 1),
+    "mixed": (mixed, 3),
+    "cut by the edge": (lambda image: image[70:300, 190:], 1),
+    "tall": (lambda image: np.pad(image[:260, 160:290], ((300, 100), (0, 0), (0, 0))), 1),
+    "enlarged for the finder": (lambda image: cv2.resize(image[20:240, 115:335], (90, 90)), 1),
+    "three taps": (lambda image: cv2.resize(image[20:240, 115:335], (1100, 1100)), 1),
+    "24 megapixels": (lambda image: cv2.resize(image[:341], (6000, 4000)), 1),
+    "crowd": (lambda image: np.tile(image[40:200, 150:300], (5, 7, 1)), 35),
+    "faceless": (lambda image: image[300:], 0),
+    "black": (np.zeros_like, 0),
+    "one pixel": (lambda image: image[:1, :1], 0),
+    "one row": (lambda image: np.tile(image[:1], (1, 20, 1)), 0),
+    "one column": (lambda image: np.tile(image[:, :1], (20, 1, 1)), 0),
+}
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_it_gives_what_detector_gives(default, portrait, scene):
+    (graph, predict), (make, count) = default, SCENES[scene]
+    image = make(portrait)
+    assert_same(graph(image), predict(image), count)
+
+
+@pytest.mark.parametrize(
+    ("precision", "target", "tolerance"),
+    [("fp16", "onnxruntime", 0.002), ("int8", "onnxruntime", 0.006), ("int8", "portable", 0.006)],
+)
+def test_each_precision_of_the_two_stream_model(portrait, precision, target, tolerance):
+    graph, predict = opened("san", precision=precision, target=target)
+    assert_same(graph(mixed(portrait)), predict(mixed(portrait)), 3, tolerance)
+    assert graph(portrait[300:])[0].shape == (0, 68, 2)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"rejection": None, "without": ["shape.npy"]}, {"crop": {"rule": "stretch", "margin": 0.2}}],
+    ids=["no rejection or shape model", "stretch"],
+)
+def test_a_models_own_settings_are_followed(tmp_path, portrait, changes):
+    graph, predict = opened(edited("san-tiny", tmp_path / "model", **changes))
+    assert_same(graph(mixed(portrait)), predict(mixed(portrait)), 3)
+
+
+def test_a_candidate_that_the_landmark_network_rejects_is_left_out(tmp_path, portrait):
+    finder = edited("finder", tmp_path / "finder", candidate_threshold=0.005)
+    graph, predict = opened(finder=finder)
+    assert len(predict.__self__.candidates(portrait)) > 1
+    assert_same(graph(portrait), predict(portrait), 1)
+
+
+def test_a_scheme_with_no_outline_keeps_the_finders_box(toy, portrait):
+    graph, predict = opened(toy.folder)
+    points, _, boxes, confidence = graph(portrait)
+    assert points.shape == (1, 19, 2)
+    np.testing.assert_allclose(boxes, predict(portrait).boxes, atol=0.3)
+    np.testing.assert_allclose(confidence, predict(portrait).confidence, atol=0.01)
+
+
+def test_a_bundle_of_the_release(portrait):
+    graph, predict = opened(ROOT / "tests/release/0.1.0/bundle")
+    assert_same(graph(portrait), predict(portrait), 1, 0.01)
+
+
+def test_max_faces_keeps_the_most_confident(default, portrait):
+    image = mixed(portrait)
+    np.testing.assert_allclose(opened(max_faces=2)[0](image)[0], default[0](image)[0][:2], atol=0.05)
+
+
+def test_the_view_follows_the_constants(monkeypatch, portrait):
+    for module in (sampling, views):
+        monkeypatch.setattr(module, "CONSTANTS", CONSTANTS._replace(view_side=256, greatest_view_side=512))
+    graph = Graph([describe("image", np.uint8, ["height", "width", 3])], [])
+    graph.outputs = [describe(one.name, np.float32, None) for one in sampling.Image(Tensor(graph, "image"), None).view()]
+    session = Session(graph.serialise(), 1)
+    for height, width, long_side in [(90, 100, 200), (300, 400, 256), (801, 333, 400), (1080, 1920, 512)]:
+        (view,), _ = views.plan_views.__wrapped__(height, width, None, False)
+        pixels, step = session.run(None, {"image": cv2.resize(portrait, (width, height))})
+        assert pixels.shape == (1, view.padded_height, view.padded_width, 3)
+        assert max(view.width, view.height) == long_side
+        np.testing.assert_allclose(step, view.affine.diagonal(), rtol=1e-6)
+
+
+def test_suppression_follows_a_chain_and_settles_ties():
+    """Each box overlaps only its neighbours, so every second one stays."""
+    centres = np.array([[4.0 * i, 0] for i in range(5)] + [[100, 0]] * 2)
+    logits = np.array([5, 4, 3, 2, 1, 0, 0])[:, None]
+    graph = Graph([], [])
+    values = centres, np.full((7, 2), 10), logits, np.arange(7)[:, None], np.ones((7, 1))
+    kept = _suppress(Candidates(*(Tensor(graph, graph.floats(one)) for one in values)))
+    graph.outputs = [describe(kept.name, np.float32, None)]
+    boxes = np.hstack([centres - 5, centres + 5]).tolist()
+    expected = non_max_suppression(list(range(7)), boxes, CONSTANTS.max_overlap)
+    assert np.flatnonzero(Session(graph.serialise(), 1).run(None, {})[0]).tolist() == expected == [0, 2, 4, 5]
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.002), ("fp16", 0.002), ("int8", 0.008)])
+def test_the_graph_of_an_engine_counts_its_faces(portrait, precision, tolerance):
+    graph, predict = opened(precision=precision, target="tensorrt", frame=(660, 240), max_faces=4)
+    for image, faces in ((mixed(portrait), 3), (np.zeros((240, 660, 3), np.uint8), 0)):
+        *outputs, count = graph(image)
+        assert count.tolist() == [faces] and all(len(one) == 4 and not one[faces:].any() for one in outputs)
+        assert_same([one[:faces] for one in outputs], predict(image), faces, tolerance)
+
+
+@pytest.mark.parametrize(("frame", "most", "count"), [((1050, 800), 2, 2), ((1, 1), 12, 0)])
+def test_a_fixed_graph_with_more_or_fewer_faces_than_rows(portrait, frame, most, count):
+    graph, _ = opened(precision="int8", frame=frame, max_faces=most)
+    _, _, boxes, confidence, counted = graph(SCENES["crowd"][0](portrait)[: frame[1], : frame[0]])
+    assert counted.tolist() == [count] and (confidence > 0.78).sum() == count
+    assert (iou(boxes[:count], boxes[:count]) > 0.1).sum() == count
+
+
+@pytest.mark.parametrize("frame", [None, (1280, 720)])
+def test_the_file_is_standard_and_holds_each_weight_once(frame):
+    bundle, finder = open_bundle("san-tiny"), open_bundle("finder")
+    content = pipeline_graph(bundle, finder, "fp32", frame=frame)
+    model = onnx.load_from_string(content)
+    onnx.checker.check_model(model, full_check=True)
+    assert {node.domain for node in model.graph.node} == {""}
+    assert len(content) < 1.2 * len(bundle.read("model.onnx") + finder.read("model.onnx"))
+    rows = 4 if frame else "faces"
+    assert {value.name: shape_of(value) for value in (*model.graph.input, *model.graph.output)} == {
+        "image": [720, 1280, 3] if frame else ["height", "width", 3],
+        "points": [rows, 68, 2],
+        "scores": [rows, 68],
+        "boxes": [rows, 4],
+        "confidence": [rows],
+        **({"count": [1]} if frame else {}),
+    }
