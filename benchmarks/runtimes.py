@@ -30,7 +30,14 @@ def in_onnxruntime(path: Path, pixels: np.ndarray) -> np.ndarray:
 
 def in_web(path: Path, pixels: np.ndarray) -> np.ndarray:
     # Compiling the runtime with the quick compiler alone takes a fraction of the time.
-    command = ["node", "--no-wasm-tier-up", Path(__file__).with_suffix(".mjs"), WEB, path, str(list(pixels.shape))]
+    command = [
+        "node",
+        "--no-wasm-tier-up",
+        Path(__file__).with_suffix(".mjs"),
+        WEB,
+        path,
+        str(list(pixels.shape)),
+    ]
     done = subprocess.run(command, input=pixels.tobytes(), capture_output=True)
     if done.returncode:
         raise RuntimeError(done.stderr.decode())

@@ -27,6 +27,12 @@ def has_gpu():
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
+def need(present, reason):
+    """Skip for want of a tool, except where `.ci/install-runtimes` should have brought it."""
+    if not present:
+        (pytest.fail if os.environ.get("SANLITE_RUNTIMES") else pytest.skip)(reason)
+
+
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)

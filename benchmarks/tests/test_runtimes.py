@@ -9,8 +9,12 @@ import pytest
 from benchmarks import runtimes
 from tests.conftest import ROOT, need
 
+pytestmark = pytest.mark.slow
+
 MODEL = "san"  # it has every kind of layer that san-tiny has
-ROWS = re.findall(r"^\| `(\w+)` \| ([\w ]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M)
+ROWS = re.findall(
+    r"^\| `(\w+)` \| ([\w ]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M
+)
 PROMISED = [
     (part, kind, runtime)
     for part, kind, cells in ROWS

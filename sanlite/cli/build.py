@@ -7,8 +7,8 @@ import click
 
 from sanlite.backends.tensorrt.folder import build_folder
 from sanlite.bundle import open_bundle, open_finder
-from sanlite.cli.options import finder_option
-from sanlite.errors import InputError
+from sanlite.cli.options import finder_option, frame_option, max_faces_option
+from sanlite.errors import InputError, require
 from sanlite.graphs import PRECISIONS
 from sanlite.pipeline.checks import check_model
 
@@ -25,8 +25,21 @@ from sanlite.pipeline.checks import check_model
 )
 @click.option("--device", default="auto", help="The GPU to build for: auto, cuda or cuda:N.")
 @finder_option
-def command(model: str, out: Path, precision: str, decode: str, device: str, finder: str | None) -> None:
+@frame_option
+@max_faces_option
+def command(
+    model: str,
+    out: Path,
+    precision: str,
+    decode: str,
+    device: str,
+    finder: str | None,
+    frame: tuple[int, int] | None,
+    max_faces: int | None,
+) -> None:
     """Build TensorRT engines for MODEL and the face finder, into a folder that Detector(DIR) opens.
+
+    With --frame it also makes pipeline.engine, which goes from a frame to its faces' points without sanlite.
 
     An engine serves only the TensorRT version and the kind of GPU it was built with. TensorRT-RTX also
     builds with no GPU at hand, for any RTX card from Ampere on.
@@ -34,6 +47,15 @@ def command(model: str, out: Path, precision: str, decode: str, device: str, fin
     if not re.fullmatch(r"auto|cuda(:[0-9]+)?", device):
         raise InputError(f"--device is {device!r}; expected auto, cuda or cuda:N")
     index = None if device == "auto" else int(device.partition(":")[2] or 0)
-    bundle = check_model(open_bundle(model))
-    for engine in build_folder(bundle, open_finder(finder, model), out, precision, decode, index):
+    bundle, finder_bundle, extra = check_model(open_bundle(model)), open_finder(finder, model), []
+    if frame:
+        require("onnx", "export")
+        from sanlite.export.engine import PipelineEngineSpec
+
+        extra = [
+            PipelineEngineSpec(bundle, precision, finder=finder_bundle, frame=frame, max_faces=max_faces)
+        ]
+    elif max_faces:
+        raise InputError("--max-faces needs --frame too, such as --frame 1280x720")
+    for engine in build_folder(bundle, finder_bundle, out, precision, decode, index, extra):
         click.echo(engine)

@@ -1,6 +1,7 @@
 """The options that every command with a Detector shares."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,23 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "any_rotation": {"is_flag": True, "help": "Also find faces on their side or upside down."},
 }
 finder_option = click.option("--finder", **_OPTIONS["finder"])
+
+
+def _frame(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([0-9]+)[xX]([0-9]+)", text)):
+        raise ValueError(f"{text!r} is not a width and height, such as 1280x720")
+    return int(match[1]), int(match[2])
+
+
+frame_option = click.option(
+    "--frame",
+    type=_frame,
+    metavar="WIDTHxHEIGHT",
+    help="Give the whole pipeline fixed shapes, for such frames.",
+)
+max_faces_option = click.option(
+    "--max-faces", type=_COUNT, metavar="N", help="The most faces that the pipeline gives; with --frame, 4."
+)
 
 
 def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:

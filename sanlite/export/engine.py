@@ -24,7 +24,7 @@ class PipelineEngineSpec(EngineSpec):
         return "pipeline"
 
     def profiles(self) -> list[Profile]:
-        return []
+        return [Profile(batch=(1, 1, 1))]  # no axis is free, so it holds the input's own shape
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -36,4 +36,6 @@ class PipelineEngineSpec(EngineSpec):
         }
 
     def graph(self) -> bytes:
-        return pipeline_graph(self.bundle, self.finder, self.precision, "tensorrt", self.frame, self.max_faces)
+        return pipeline_graph(
+            self.bundle, self.finder, self.precision, "tensorrt", self.frame, self.max_faces
+        )

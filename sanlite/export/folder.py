@@ -33,6 +33,8 @@ def export_folder(
     target: str = "onnxruntime",
     calibration: Path | None = None,
     finder: str | None = None,
+    frame: tuple[int, int] | None = None,
+    max_faces: int | None = None,
 ) -> list[Path]:
     """Write the model's and the finder's graphs into `out`, in every precision that it has unless told.
 
@@ -40,6 +42,10 @@ def export_folder(
     Nothing reaches `out` until every file is made, and its other files stay.
     """
     require("onnx", "export")
+    from sanlite.export.pipeline import pipeline_graph
+
+    if target == "tensorrt" and max_faces and not frame:
+        raise InputError("for TensorRT, --max-faces needs --frame too, such as --frame 1280x720")
     finder_bundle = open_finder(finder, model)
     with _staged(out) as stage:
         bundle = _complete(model, stage, out, calibration)
@@ -50,11 +56,16 @@ def export_folder(
             )
         files = {}
         for precision in dict.fromkeys(precisions or known):
-            parts = dict(load(KINDS[bundle.kind].onnx_files)(bundle, precision, output, target))
-            for part, content in {
-                "finder": graphs.variant(finder_bundle, precision, target=target),
-                **parts,
-            }.items():
+            parts = {}
+            if frame or max_faces or (bundle.landmarks.decode and target != "tensorrt"):
+                # Only int8 needs a portable form, and the bundle's own fp32 graphs are half the size.
+                form = "onnxruntime" if (precision, target) == ("fp32", "portable") else target
+                parts["pipeline"] = pipeline_graph(bundle, finder_bundle, precision, form, frame, max_faces)
+            # OpenCV does not read those, so the networks' own files are always portable in fp32.
+            form = "portable" if (precision, target) == ("fp32", "onnxruntime") else target
+            parts["finder"] = graphs.variant(finder_bundle, precision, target=form)
+            parts.update(load(KINDS[bundle.kind].onnx_files)(bundle, precision, output, form))
+            for part, content in parts.items():
                 name = f"{part}.{precision}.onnx"
                 (stage / name).write_bytes(content)
                 files[name] = _signature(content)

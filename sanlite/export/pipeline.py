@@ -11,6 +11,7 @@ import numpy as np
 
 from sanlite.backends.peaks import STRIDE, UNIT
 from sanlite.bundle import Bundle
+from sanlite.errors import InputError
 from sanlite.export.sampling import Image
 from sanlite.graphs import variant
 from sanlite.graphs.edit import Graph, describe
@@ -19,6 +20,7 @@ from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.shape import read_shape
 
 MOST_FACES = 256  # bounds the memory that a crowd takes
+LONGEST_FRAME = 8192
 FIXED_FACES = 4  # of a fixed frame, unless told
 SPARE_CANDIDATES = 2  # beyond `max_faces`, to take the place of those that are rejected
 _PEAKS_PER_CANDIDATE = 4
@@ -51,6 +53,15 @@ class Candidates(NamedTuple):
 Rows = TypeVar("Rows", Place, Candidates)
 
 
+def check_pipeline(bundle: Bundle, frame: tuple[int, int] | None, max_faces: int | None) -> None:
+    if bundle.landmarks.decode is None:
+        raise InputError(f"{bundle.meta['name']} cannot be one graph; leave --frame and --max-faces out")
+    if frame and not all(1 <= side <= LONGEST_FRAME for side in frame):
+        raise InputError(f"--frame is {frame[0]}x{frame[1]}; expected sides from 1 to {LONGEST_FRAME}")
+    if max_faces is not None and not 1 <= max_faces <= MOST_FACES:
+        raise InputError(f"--max-faces is {max_faces}; expected 1 to {MOST_FACES}")
+
+
 def pipeline_graph(
     bundle: Bundle,
     finder: Bundle,
@@ -60,6 +71,7 @@ def pipeline_graph(
     max_faces: int | None = None,
 ) -> bytes:
     """The ONNX file. With `frame`, a width and height, every shape is fixed and `count` is a further output."""
+    check_pipeline(bundle, frame, max_faces)
     most = max_faces or (FIXED_FACES if frame else MOST_FACES)
     shape = [frame[1], frame[0], 3] if frame else ["height", "width", 3]
     rows, count = most if frame else "faces", bundle.landmarks.scheme.count
@@ -104,7 +116,9 @@ class _Writer:
         else:
             slot = poor.op("CumSum", poor.ints(0)).reshape(-1)
             rows = (poor / slot.reshape(-1, 1).maximum(1)).reshape(-1).top(slot.max(0).maximum(1))
-            second = [one.take((slot - 1).maximum(0)) for one in self.locate_if_any(_take(fitted, rows), poor)]
+            second = [
+                one.take((slot - 1).maximum(0)) for one in self.locate_if_any(_take(fitted, rows), poor)
+            ]
         gain = second[1] - scores
         share = poor * (gain.sum(1) * (CONSTANTS.blend_sharpness / self.model.scheme.count)).op("Sigmoid")
         scores += share * gain
@@ -117,7 +131,9 @@ class _Writer:
         rows = _masked(logit, kept).top(most if self.fixed else count.maximum(1))
         results = [points.transpose(0, 2, 1), scores, self.boxes(found, fitted), logit.op("Sigmoid")]
         if self.fixed:  # rows past the count are zero
-            results = [one * mask for one, mask in zip(results, [kept.reshape(-1, 1, 1), *[kept] * 3], strict=True)]
+            results = [
+                one * mask for one, mask in zip(results, [kept.reshape(-1, 1, 1), *[kept] * 3], strict=True)
+            ]
         else:
             rows = rows.op("Slice", rows.ints([0]), rows.ints(count))
         results[3] = results[3].reshape(-1)
@@ -140,7 +156,9 @@ class _Writer:
         rows, columns = maps.op("Shape").cast(np.float32).take([2, 3]).split(2)
         down, across = np.mgrid[-1:2, -1:2].reshape(2, 9)
         cells = (index + columns * down + across).clip(0, rows * columns - 1)
-        logit, dx, dy, log_w, log_h = (one.reshape(-1, 9) for one in maps.reshape(5, -1).take(cells, 1).split(5))
+        logit, dx, dy, log_w, log_h = (
+            one.reshape(-1, 9) for one in maps.reshape(5, -1).take(cells, 1).split(5)
+        )
         row = ((index + 0.5) / columns).op("Floor")
         x, y = index - row * columns + (across - 1) + dx, row + (down - 1) + dy
         near = abs(x - x.take([4], 1)) + abs(y - y.take([4], 1)) < log_w.take([4], 1).op("Exp")
@@ -178,7 +196,9 @@ class _Writer:
         points = right.reshape(-1, 2, 1) * u + down.reshape(-1, 2, 1) * v
         if self.shape:  # by sums, since a GPU may round a MatMul to 10 bits
             rows = points.reshape(0, 2, 1, -1)
-            real, imaginary = ((rows * part).sum(3, 0) for part in (self.shape.matrix.real, self.shape.matrix.imag))
+            real, imaginary = (
+                (rows * part).sum(3, 0) for part in (self.shape.matrix.real, self.shape.matrix.imag)
+            )
             points = real + imaginary.take([1, 0], 1) * [[-1], [1]]
         return [points + place.centre.reshape(-1, 2, 1), scores, face_logit.reshape(-1, 1)]
 
@@ -197,7 +217,9 @@ class _Writer:
         along = concat([(points * axis.reshape(-1, 2, 1)).sum(1) for axis in axes], 1)
         low, high = along.min(2, 0), along.max(2, 0)
         u, v = ((low + high) / 2).split(2, 1)
-        return Place(axes[0] * u + axes[1] * v, (high - low).maximum(first.size * CONSTANTS.least_fit), axes[0])
+        return Place(
+            axes[0] * u + axes[1] * v, (high - low).maximum(first.size * CONSTANTS.least_fit), axes[0]
+        )
 
     def is_poor(self, used: Place, fitted: Place) -> Tensor:
         size = self.framed(fitted.size)

@@ -17,11 +17,17 @@ def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
         if tensor not in rounded:
             scale, zero = Grid.covering(ranges[tensor])
             grid = [graph.floats(scale), graph.constant(zero, np.uint8)]
-            rounded[tensor] = graph.add("DequantizeLinear", [graph.add("QuantizeLinear", [tensor, *grid]), *grid])
+            rounded[tensor] = graph.add(
+                "DequantizeLinear", [graph.add("QuantizeLinear", [tensor, *grid]), *grid]
+            )
         return rounded[tensor]
 
     def per_channel(steps: np.ndarray, scales: np.ndarray) -> str:
-        inputs = [graph.constant(steps), graph.floats(scales), graph.constant(np.zeros(len(steps), steps.dtype))]
+        inputs = [
+            graph.constant(steps),
+            graph.floats(scales),
+            graph.constant(np.zeros(len(steps), steps.dtype)),
+        ]
         return graph.add("DequantizeLinear", inputs, {"axis": 0})
 
     # A runtime fuses a layer only if all that read its result read it rounded.
@@ -44,8 +50,14 @@ def separate_broadcasts(source: Graph) -> Graph:
     """Reshape each pooled summary, to no effect. OpenCV would fuse its layer with the Add, then not broadcast."""
     graph, tensors = source.blank(), source.tensors()
     for node in source.nodes:
-        if node.op_type == "Add" and node.input[1] in tensors and shape_of(tensors[node.input[1]])[2:] == [1, 1]:
-            graph.add("Add", [node.input[0], graph.reshape(node.input[1], [0, -1, 1, 1])], output=node.output[0])
+        if (
+            node.op_type == "Add"
+            and node.input[1] in tensors
+            and shape_of(tensors[node.input[1]])[2:] == [1, 1]
+        ):
+            graph.add(
+                "Add", [node.input[0], graph.reshape(node.input[1], [0, -1, 1, 1])], output=node.output[0]
+            )
         else:
             graph.nodes.append(node)
     return graph

@@ -2,7 +2,10 @@
 
 import pytest
 
+from sanlite.backends.tensorrt import builder
 from sanlite.backends.tensorrt.builder import Profile, build_engine
+from sanlite.bundle import open_bundle
+from sanlite.export.engine import PipelineEngineSpec
 from sanlite.graphs import PRECISIONS
 from sanlite.graphs.derive import derive
 from tests.backends.tensorrt.real import open_rtx
@@ -15,3 +18,23 @@ PARTS = [*(("aggregator", name) for name in PRECISIONS), ("generator_a", "fp16")
 def test_each_part_builds(toy, part, precision):
     graph = derive(toy, precision, "points", "tensorrt", part).serialise()
     assert build_engine(open_rtx(), graph, [Profile(batch=(1, 1, 4))], None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("targets", [["SM75"], ["SM80", "SM86", "SM89", "SM120", "SM121"]], ids=" ".join)
+def test_the_whole_pipeline_builds_for_every_card(monkeypatch, precision, targets):
+    rtx, configure_rtx = open_rtx(), builder._configure_rtx
+
+    def configure(library, config, gpu):
+        configure_rtx(library, config, None)
+        config.num_compute_capabilities = len(targets)
+        for index, target in enumerate(targets):
+            assert config.set_compute_capability(getattr(library.api.ComputeCapability, target), index)
+
+    monkeypatch.setattr(builder, "_configure_rtx", configure)
+    spec = PipelineEngineSpec(
+        open_bundle("san-tiny"), precision, finder=open_bundle("finder"), frame=(1280, 720)
+    )
+    plan = spec.build(rtx, "RTX 2080 (SM 7.5)" if targets == ["SM75"] else None)
+    assert len(plan) > len(spec.bundle.read("model.onnx")) / 2

@@ -18,6 +18,8 @@ from PIL import Image
 from sanlite.export.folder import export_folder
 from tests.conftest import ROOT, need
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "export"
 STANDIN = Path(__file__).parent / "standin"
 
@@ -60,7 +62,9 @@ def test_python(desk, tiny):
 
 def printed_points(text):
     rows = np.array(text.split(), float).reshape(-1, 68, 4)
-    assert (rows[..., 0].T == np.arange(len(rows))).all() and ((rows[..., 3] >= 0) & (rows[..., 3] <= 1)).all()
+    assert (np.arange(len(rows)) == rows[..., 0].T).all() and (
+        (rows[..., 3] >= 0) & (rows[..., 3] <= 1)
+    ).all()
     return rows[..., 1:3]
 
 
@@ -71,7 +75,16 @@ def compiled(name, folder, *flags):
     need(Path("/usr/include/opencv4/opencv2/imgcodecs.hpp").exists(), "no OpenCV headers")
     subprocess.run(
         [
-            *("g++", "-std=c++17", "-Wall", "-Werror", EXAMPLES / f"cpp/{name}.cpp", "-o", folder / name, *flags),
+            *(
+                "g++",
+                "-std=c++17",
+                "-Wall",
+                "-Werror",
+                EXAMPLES / f"cpp/{name}.cpp",
+                "-o",
+                folder / name,
+                *flags,
+            ),
             *("-isystem/usr/include/opencv4", "-lopencv_core", "-lopencv_imgproc", "-lopencv_imgcodecs"),
             *(f"-isystem{header.parent}", f"-L{ort}/lib", f"-Wl,-rpath,{ort}/lib", "-lonnxruntime"),
         ],
@@ -81,7 +94,9 @@ def compiled(name, folder, *flags):
 
 
 def test_cpp_with_onnx_runtime(desk, tiny):
-    check_program([compiled("points_onnx", desk), desk / "onnx/pipeline.int8.onnx"], desk, tiny, printed_points)
+    check_program(
+        [compiled("points_onnx", desk), desk / "onnx/pipeline.int8.onnx"], desk, tiny, printed_points
+    )
 
 
 def test_cpp_with_a_stand_in_for_tensorrt(desk, tiny):

@@ -27,11 +27,15 @@ def names(folder):
 
 
 def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, tiny):
-    """The steps of docs/export.md, with nothing but OpenCV and ONNX Runtime."""
+    """The separate networks, with nothing but OpenCV and ONNX Runtime."""
     (tmp_path / "notes.txt").write_text("mine")
     assert export("san-tiny", "--out", tmp_path).exit_code == 0
     record = json.loads((tmp_path / "export.json").read_text())
-    graphs = {f"{part}.{kind}.onnx" for part in ("landmarks", "finder") for kind in ("fp32", "fp16", "int8")}
+    graphs = {
+        f"{part}.{kind}.onnx"
+        for part in ("pipeline", "landmarks", "finder")
+        for kind in ("fp32", "fp16", "int8")
+    }
     assert set(record["files"]) == graphs
     assert names(tmp_path) == graphs | {"export.json", "notes.txt", "landmarks.shape.npy"}
     truth = tiny.predict(portrait, FACE).points[0]
@@ -64,6 +68,32 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, 
     assert (
         np.median(abs(corrected - ours)) < 0.1 < np.median(abs((points[0] * step + origin) @ [1, 1j] - ours))
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "last_words"),
+    [
+        (["--precision", "int8", "--precision", "fp32"], "pipeline.fp32.onnx"),
+        (["--precision", "int8", "--target", "portable"], "pipeline.int8.onnx"),
+        (["--target", "tensorrt", "--frame", "64x48"], "pipeline.fp16.onnx"),
+        (["--target", "tensorrt", "--precision", "fp16"], "add --frame 1280x720"),
+    ],
+)
+def test_it_ends_by_naming_the_file_that_most_people_want(tmp_path, options, last_words):
+    result = export("san-tiny", "--out", tmp_path, *options)
+    assert result.stderr.strip().endswith(last_words)
+    assert {Path(line).name for line in result.stdout.splitlines()} == names(tmp_path)
+
+
+def test_the_pipeline_takes_a_frame_and_a_users_finder(tmp_path, portrait, blind_finder):
+    options = ["--precision", "int8", "--frame", "512x300", "--max-faces", 1, "--out", tmp_path]
+    for finder, faces in (("finder", 1), (blind_finder, 0)):
+        assert export("san-tiny", *options, "--finder", finder).exit_code == 0
+        session = onnxruntime.InferenceSession(tmp_path / "pipeline.int8.onnx")
+        points, count = session.run(["points", "count"], {"image": portrait[:300]})
+        assert points.shape == (1, 68, 2) and count.tolist() == [faces]
+    result = export("san-tiny", "--out", tmp_path, "--frame", "720p")
+    assert result.exit_code == 2 and "such as 1280x720" in result.output
 
 
 def test_a_model_with_generators_comes_in_parts_too(tmp_path, toy):
@@ -121,6 +151,10 @@ def test_refusals_are_one_line_and_write_nothing(tmp_path, weights):
         (["nothing", "--out", out], "neither a folder nor a shipped model"),
         (["finder", "--out", out], "finder"),
         (["agents", "--out", out, "--output", "heatmaps"], "no heatmaps"),
+        (["agents", "--out", out, "--frame", "640x480"], "cannot be one graph"),
+        (["san", "--out", out, "--frame", "0x480"], "sides from 1 to 8192"),
+        (["san", "--out", out, "--max-faces", 257], "1 to 256"),
+        (["san", "--out", out, "--target", "tensorrt", "--max-faces", 2], "needs --frame"),
         ([weights, "--out", out, "--precision", "int8"], "--calibration"),
         ([weights, "--out", out, "--calibration", empty], "no face"),
         ([weights, "--out", weights], "already holds a model"),

@@ -19,6 +19,7 @@ from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import InputError
 from sanlite.export import add_graphs
 from sanlite.export.original import import_original
+from sanlite.export.pipeline import pipeline_graph
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 from tests.backends.tensorrt.real import build_widest, open_rtx
@@ -188,3 +189,13 @@ def test_a_cut_off_download_is_named(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"cut\.pth\.tar.*damaged"):
         import_original(path, tmp_path / "bundle")
+
+
+@pytest.mark.slow
+def test_the_papers_size_is_one_graph_too(paper, portrait):
+    graph = Session(pipeline_graph(paper, open_bundle("finder"), "fp32"), 1)
+    points, _, boxes, confidence = graph.run(None, {"image": portrait})
+    expected = Detector(paper.folder, device="cpu", precision="fp32").predict(portrait)
+    assert points.shape == (1, 68, 2) and abs(confidence - expected.confidence) < 0.01
+    # Untrained heatmaps have rival peaks, between which a point may jump.
+    assert np.median(abs(points - expected.points)) < 0.5 and abs(boxes - expected.boxes).max() < 5

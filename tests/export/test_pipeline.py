@@ -20,11 +20,15 @@ from sanlite.pipeline import views
 from sanlite.pipeline.constants import CONSTANTS
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def opened(model="san-tiny", finder="finder", precision="fp32", **options):
     """The graph's and Detector's `predict`."""
     session = Session(pipeline_graph(open_bundle(model), open_bundle(finder), precision, **options), 1)
-    detector = Detector(model, "onnxruntime", "cpu", "fp32", 1, max_faces=options.get("max_faces"), finder=finder)
+    detector = Detector(
+        model, "onnxruntime", "cpu", "fp32", 1, max_faces=options.get("max_faces"), finder=finder
+    )
     return lambda image: session.run(None, {"image": np.ascontiguousarray(image)}), detector.predict
 
 
@@ -136,7 +140,9 @@ def test_the_view_follows_the_constants(monkeypatch, portrait):
     for module in (sampling, views):
         monkeypatch.setattr(module, "CONSTANTS", CONSTANTS._replace(view_side=256, greatest_view_side=512))
     graph = Graph([describe("image", np.uint8, ["height", "width", 3])], [])
-    graph.outputs = [describe(one.name, np.float32, None) for one in sampling.Image(Tensor(graph, "image"), None).view()]
+    graph.outputs = [
+        describe(one.name, np.float32, None) for one in sampling.Image(Tensor(graph, "image"), None).view()
+    ]
     session = Session(graph.serialise(), 1)
     for height, width, long_side in [(90, 100, 200), (300, 400, 256), (801, 333, 400), (1080, 1920, 512)]:
         (view,), _ = views.plan_views.__wrapped__(height, width, None, False)

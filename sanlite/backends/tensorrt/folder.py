@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,21 @@ from sanlite.kinds import KINDS, load
 
 
 def build_folder(
-    bundle: Bundle, finder: Bundle, out: Path, precision: str, decode: str, device: int | None
+    bundle: Bundle,
+    finder: Bundle,
+    out: Path,
+    precision: str,
+    decode: str,
+    device: int | None,
+    extra: Sequence[EngineSpec] = (),
 ) -> list[Path]:
     """Write `out` whole or not at all, and list its engines. An earlier build there is replaced."""
-    specs = [*load(KINDS[bundle.kind].engines)(bundle, precision, decode), EngineSpec(finder, precision)]
-    _check_replaceable(out, bundle, [spec.role for spec in specs])
+    specs = [
+        *load(KINDS[bundle.kind].engines)(bundle, precision, decode),
+        EngineSpec(finder, precision),
+        *extra,
+    ]
+    _check_replaceable(out, bundle, [*(spec.role for spec in specs), "pipeline"])
     library = open_library()
     with _target(library, device) as target, atomic_folder(out) as folder:
         gpu = None if target is None else describe_gpu(target)

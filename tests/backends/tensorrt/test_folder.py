@@ -41,6 +41,17 @@ def test_a_detector_opens_the_folder_as_it_was_built(standin, tmp_path, portrait
         assert [list(profile.values()) for profile in record["profiles"]] == built
 
 
+def test_a_frame_adds_the_whole_pipeline_as_one_engine(standin, tmp_path):
+    world, out = standin(), tmp_path / "built"
+    result = build(out, "--frame", "320x240", "--max-faces", "2")
+    assert result.exit_code == 0 and result.stdout.splitlines()[-1] == str(out / "pipeline.engine")
+    record = json.loads((out / "pipeline.json").read_text())
+    assert (record["shape"], record["max_faces"], len(world.builds)) == ([240, 320, 3], 2, 3)
+    assert "needs --frame" in build(out, "--max-faces", "2").output
+    assert "cannot be one graph" in build(out, "--frame", "320x240", model="agents").output
+    assert build(out).exit_code == 0 and not list(out.glob("pipeline.*"))
+
+
 def test_a_folder_keeps_the_finder_that_it_was_built_with(standin, tmp_path, portrait, blind_finder):
     world, out = standin(), tmp_path / "built"
     for _ in range(2):  # and may be built again
