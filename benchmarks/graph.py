@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
@@ -83,9 +84,9 @@ def main() -> None:
         predictors = contestants(model)
         for part, rows in tables.items():
             if part == "accuracy":
-                measured = accuracy(predictors, sum(read_test_sets(arguments.data), []))
+                measured = accuracy(predictors, list(chain(*read_test_sets(arguments.data))))
             else:
-                measured = timing(predictors, sum(read_clips(arguments.data), []))
+                measured = timing(predictors, list(chain(*read_clips(arguments.data))))
             rows += [{"model": model, **row} for row in measured]
     for title, rows in tables.items():
         print(f"{title}\n\n{table(rows)}\n")

@@ -1,4 +1,4 @@
-"""Which exported files run in which runtime. Each cell runs on the portrait, and is held to Detector's result."""
+"""Which exported files run in which runtime. Each cell's result on the portrait is held to Detector's."""
 
 import importlib.metadata
 import json

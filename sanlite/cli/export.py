@@ -25,7 +25,7 @@ from sanlite.graphs import OUTPUTS, PRECISIONS, TARGETS
     "--target",
     type=click.Choice(TARGETS),
     default="onnxruntime",
-    help="tensorrt: symmetric int8, and no shape that depends on the data. portable: int8 that OpenVINO takes.",
+    help="tensorrt: symmetric int8, and no shape that depends on the data. portable: int8 for OpenVINO.",
 )
 @click.option(
     "--calibration",
@@ -49,8 +49,8 @@ def command(
 ) -> None:
     """Write MODEL as ONNX files, for use from any language.
 
-    MODEL is a shipped model, a bundle's folder, or a checkpoint of the original SAN. pipeline.*.onnx goes from
-    an image to its faces' points. The other files are its networks, and export.json describes them all.
+    MODEL is a shipped model, a bundle's folder, or a checkpoint of the original SAN. pipeline.*.onnx goes
+    from an image to its faces' points. The other files are its networks, and export.json describes them all.
     """
     paths = export_folder(model, out, precision, output, target, calibration, finder, frame, max_faces)
     for path in paths:

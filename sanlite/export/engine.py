@@ -16,8 +16,8 @@ class PipelineEngineSpec(EngineSpec):
     max_faces: int | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         check_pipeline(self.bundle, self.frame, self.max_faces)
+        super().__post_init__()
 
     @property
     def role(self) -> str:

@@ -14,7 +14,7 @@ from sanlite.bundle import Bundle
 from sanlite.errors import InputError
 from sanlite.export.sampling import Image
 from sanlite.graphs import variant
-from sanlite.graphs.edit import Graph, describe
+from sanlite.graphs.edit import Graph, Shape, describe
 from sanlite.graphs.tensor import Tensor, concat, hypot
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.shape import read_shape
@@ -70,10 +70,10 @@ def pipeline_graph(
     frame: tuple[int, int] | None = None,
     max_faces: int | None = None,
 ) -> bytes:
-    """The ONNX file. With `frame`, a width and height, every shape is fixed and `count` is a further output."""
+    """The ONNX file. With `frame`, a width and height, every shape is fixed and it also gives `count`."""
     check_pipeline(bundle, frame, max_faces)
     most = max_faces or (FIXED_FACES if frame else MOST_FACES)
-    shape = [frame[1], frame[0], 3] if frame else ["height", "width", 3]
+    shape: Shape = (frame[1], frame[0], 3) if frame else ("height", "width", 3)
     rows, count = most if frame else "faces", bundle.landmarks.scheme.count
     shapes = {"points": [count, 2], "scores": [count], "boxes": [4], "confidence": []}
     outputs = [describe(name, np.float32, [rows, *axes]) for name, axes in shapes.items()]

@@ -7,6 +7,7 @@ from sanlite.graphs.tensor import Tensor, concat, hypot
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.views import plan_views
 
+Length = Tensor | int
 FIXED_TAPS = 2  # with fixed shapes every crop pays for them all
 
 
@@ -27,21 +28,26 @@ class Image:
         """The finder's (1, H, W, 3) input, and the width and height of one of its pixels in the image."""
         if self.frame:
             view = plan_views(self.frame[1], self.frame[0], None, False)[0][0]
-            size, width, height = self.size.like([view.width, view.height]), view.width, view.height
-            n = taps(max(self.frame[0] / width, self.frame[1] / height))
-            right, below = view.padded_width - width, view.padded_height - height
-        else:
-            long = self.size.max(0)
-            side = (long * CONSTANTS.view_scale).clip(CONSTANTS.view_side, CONSTANTS.greatest_view_side)
-            size = (self.size * side.minimum(long * CONSTANTS.max_enlargement) / long).op("Round").maximum(1)
-            (width, height), n = size.split(2), _taps((self.size / size).max(0))
-            right, below = ((size / 32).op("Ceil") * 32 - size).split(2)
-        fine = self.pixels.op("Resize", None, None, size.ints([1, height * n, width * n, 3]), mode="linear")
+            n = taps(max(self.frame[0] / view.width, self.frame[1] / view.height))
+            padding = view.padded_width - view.width, view.padded_height - view.height
+            return self._scaled(view.width, view.height, n, *padding), self.size / [view.width, view.height]
+        long = self.size.max(0)
+        side = (long * CONSTANTS.view_scale).clip(CONSTANTS.view_side, CONSTANTS.greatest_view_side)
+        size = (self.size * side.minimum(long * CONSTANTS.max_enlargement) / long).op("Round").maximum(1)
+        (width, height), (right, below) = size.split(2), ((size / 32).op("Ceil") * 32 - size).split(2)
+        step = self.size / size
+        return self._scaled(width, height, _taps(step.max(0)), right, below), step
+
+    def _scaled(self, width: Length, height: Length, n: Length, right: Length, below: Length) -> Tensor:
+        """Each pixel the mean of n x n samples, with black to the right and below."""
+        fine = self.pixels.op(
+            "Resize", None, None, self.size.ints([1, height * n, width * n, 3]), mode="linear"
+        )
         rows = fine.transpose(0, 3, 1, 2).cast(np.float32).reshape(3 * height, n, -1).sum(1, 0)
         columns = rows.reshape(-1, n).transpose(1, 0).sum(0, 0)
         seen = (columns / (n * n)).op("Round").reshape(1, 3, height, width)
-        padded = seen.op("Pad", size.ints([0, 0, 0, 0, 0, 0, below, right]))
-        return padded.transpose(0, 2, 3, 1), self.size / size
+        padded = seen.op("Pad", seen.ints([0, 0, 0, 0, 0, 0, below, right]))
+        return padded.transpose(0, 2, 3, 1)
 
     def crops(self, centre: Tensor, right: Tensor, down: Tensor, side: int) -> Tensor:
         """(N, side, side, 3) crops. The arguments are (N, 2): the middle, and a pixel's step each way."""

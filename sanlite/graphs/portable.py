@@ -47,7 +47,7 @@ def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
 
 
 def separate_broadcasts(source: Graph) -> Graph:
-    """Reshape each pooled summary, to no effect. OpenCV would fuse its layer with the Add, then not broadcast."""
+    """Reshape each pooled summary, to no effect, or OpenCV fuses its layer with the Add and then fails."""
     graph, tensors = source.blank(), source.tensors()
     for node in source.nodes:
         if (

@@ -1,4 +1,4 @@
-"""The programs of export/, built and run as their READMEs say. `.ci/install-runtimes` fetches what they need."""
+"""The programs of export/, built and run as their READMEs say. `.ci/install-runtimes` gets their tools."""
 
 import functools
 import json
