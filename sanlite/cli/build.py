@@ -49,7 +49,7 @@ def command(
     index = None if device == "auto" else int(device.partition(":")[2] or 0)
     bundle, finder_bundle, extra = check_model(open_bundle(model)), open_finder(finder, model), []
     if frame:
-        require("onnx", "export")
+        require("onnx", "onnx")
         from sanlite.export.engine import PipelineEngineSpec
 
         extra = [

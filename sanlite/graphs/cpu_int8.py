@@ -20,7 +20,7 @@ _MOVES = {"Transpose", "Reshape", "Flatten", "MaxPool", "DepthToSpace"}
 _FUSED = {"Add", "GlobalAveragePool"}
 # A 1x1 layer with fewer outputs gives floats: it is too narrow for ONNX Runtime's fast kernel, and a
 # finder's maps hold logits and lengths, which no one scale suits.
-_NARROW_HEAD = 16
+NARROW_HEAD = 16
 
 
 class _Integers(NamedTuple):
@@ -87,7 +87,7 @@ class _Writer:
     def _layer(self, node: onnx.NodeProto, weight: np.ndarray, bias: np.ndarray) -> None:
         graph, attributes = self.graph, attributes_of(node)
         parts = self.concat_inputs.get(node.input[0])
-        narrow = is_pointwise(node) and len(weight) < _NARROW_HEAD
+        narrow = is_pointwise(node) and len(weight) < NARROW_HEAD
         if node.op_type != "Conv" or (narrow and not parts):
             self._matmul(node, weight, bias)
             return

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sanlite.graphs.cpu_int8 import NARROW_HEAD
 from sanlite.graphs.edit import Graph, attributes_of, shape_of
 from sanlite.graphs.fold import linear_layer
 from sanlite.graphs.integers import Grid, Ranges, quantise_layer, takes_int8
@@ -9,7 +10,7 @@ from sanlite.graphs.integers import Grid, Ranges, quantise_layer, takes_int8
 
 def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
     """A folded graph with the CPU's integers, as plain Q/DQ pairs round float convolutions."""
-    graph = source.blank()
+    graph, tensors = source.blank(), source.tensors()
     layers = {node.output[0] for node in source.nodes if node.op_type == "Conv" and takes_int8(source, node)}
     rounded: dict[str, str] = {}
 
@@ -30,11 +31,12 @@ def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
         ]
         return graph.add("DequantizeLinear", inputs, {"axis": 0})
 
-    # A runtime fuses a layer only if all that read its result read it rounded.
+    # A runtime fuses a layer only if all that read its result read it rounded. Narrow heads give floats.
     wanted = {node.input[0] for node in source.nodes if node.output[0] in layers}
     for name in layers:
         relu = source.sole_reader(name, "Relu")
-        wanted.add(relu.output[0] if relu else name)
+        if relu or shape_of(tensors[name])[1] >= NARROW_HEAD:
+            wanted.add(relu.output[0] if relu else name)
     for node in source.nodes:
         inputs = [pair(name) if name in wanted else name for name in node.input]
         if node.output[0] in layers:

@@ -91,6 +91,10 @@ class Tensor:
         """The outputs of a copy of `network` that reads this tensor. Copies share their weights."""
         graph = self.graph
         names = {name: graph.constant(value) for name, value in network.constants.items()}
+        for node in network.nodes:  # TensorRT's int8 layers keep their own, as `to_symmetric_int8` wrote them
+            if node.op_type == "QuantizeLinear" and (weight := node.input[0]) in network.constants:
+                names[weight] = graph.name(weight)
+                graph.constants[names[weight]] = network.constants[weight]
         names |= {"": "", network.inputs[0].name: self.name}
         for node in network.nodes:
             names |= {name: graph.name(name) for name in node.output}
