@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike
 from sanlite.backends.base import Backend, Located
 from sanlite.backends.select import open_backend
 from sanlite.bundle import open_bundle, open_finder, portable_name
-from sanlite.errors import SanliteError
 from sanlite.faces import Faces
 from sanlite.files import StrPath
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.aggregate import aggregate_faces
 from sanlite.pipeline.checks import check_batch, check_boxes, check_landmarks, check_settings
-from sanlite.pipeline.pipeline import CLOSED, Candidate, FrameCandidates, Pipeline
+from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline
 from sanlite.pipeline.shape import read_shape
 
 _HELD_PIXELS = 40_000_000  # `predict_batch` lets go of its frames whenever they pass this
@@ -134,9 +133,7 @@ class Detector:
 
     def warmup(self) -> None:
         """Pay now for whatever a first call would build or capture."""
-        if self.pipeline.closed:
-            raise SanliteError(CLOSED)
-        self.backend.warmup()
+        self.pipeline.live_backend().warmup()
 
     def close(self) -> None:
         """Free the networks and any device memory."""

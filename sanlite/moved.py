@@ -5,9 +5,15 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+_INTO_FOLDERS = {
+    "analysis": ("alignment", "draw", "mean_face", "measures", "pose"),
+    "evaluation": ("degrade", "doctor", "evaluate", "metrics", "tables"),
+    "pipeline": ("aggregate", "shape"),
+    "tracking": ("smoothing", "tracker", "tracks", "video"),
+}
 MOVED = {
-    "aggregate": "pipeline.aggregate",
-    "alignment": "analysis.alignment",
+    **{name: f"{folder}.{name}" for folder, names in _INTO_FOLDERS.items() for name in names},
+    **{f"{folder}.agents": f"agents.{folder}" for folder in ("export", "graphs", "nets")},
     "backends.agents": "agents.backend",
     "backends.agents_torch": "agents.torch",
     "backends.cuda.torch_fusion": "backends.torch.fusion",
@@ -15,28 +21,11 @@ MOVED = {
     "backends.tensorrt.agents": "agents.tensorrt",
     "backends.torch_cuda": "backends.torch.cuda",
     "bench": "evaluation.latency",
-    "degrade": "evaluation.degrade",
-    "doctor": "evaluation.doctor",
-    "draw": "analysis.draw",
-    "evaluate": "evaluation.evaluate",
-    "export.agents": "agents.export",
     "finding": "pipeline.pipeline",  # for its Candidate, which `Detector.candidates` returns
-    "graphs.agents": "agents.graphs",
     "machine": "backends.machine",
-    "mean_face": "analysis.mean_face",
-    "measures": "analysis.measures",
-    "metrics": "evaluation.metrics",
-    "nets.agents": "agents.nets",
     "paths": "agents.paths",
     "pictures": "formats.pictures",
-    "pose": "analysis.pose",
     "settings": "pipeline.checks",
-    "shape": "pipeline.shape",
-    "smoothing": "tracking.smoothing",
-    "tables": "evaluation.tables",
-    "tracker": "tracking.tracker",
-    "tracks": "tracking.tracks",
-    "video": "tracking.video",
 }
 
 

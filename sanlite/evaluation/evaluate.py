@@ -1,16 +1,15 @@
 """Run a Detector over labelled data, and measure it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cv2
 import numpy as np
 
+from sanlite.detector import Detector
 from sanlite.errors import InputError, require
 from sanlite.evaluation import metrics
 from sanlite.files import atomic
@@ -20,9 +19,6 @@ from sanlite.geometry import iou, tight_boxes
 from sanlite.image import read_image
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.schemes import WFLW_TO_68
-
-if TYPE_CHECKING:
-    from sanlite.detector import Detector
 
 Transform = Callable[[np.ndarray, Annotation], tuple[np.ndarray, Annotation]]
 

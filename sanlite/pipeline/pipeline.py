@@ -20,8 +20,8 @@ from sanlite.image import Frame
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.views import plan_views
 
-CLOSED = "this Detector is closed; make a new one"
 _LOGIT = attrgetter("logit")
+_NO_ROWS = np.empty(0)
 
 
 class Candidate(NamedTuple):
@@ -83,15 +83,20 @@ class Pipeline:
         self._eyes_and_chin = np.array([*scheme.eyes, jaw[len(jaw) // 2]]) if scheme.eyes and jaw else None
         self._has_outline = len(jaw) > 1  # a chin alone does not say how wide the face is
 
+    def live_backend(self) -> Backend:
+        if self.closed:
+            raise SanliteError("this Detector is closed; make a new one")
+        return self.backend
+
     def find(self, frame: Frame) -> list[Candidate]:
         """The finder's candidates. A face comes once for each quarter turn that shows it."""
-        if self.closed:
-            raise SanliteError(CLOSED)
         views, tiles = plan_views(frame.shape[0], frame.shape[1], self.min_face, self.any_rotation)
         _, _, shift, scale = self.finder
         turns: dict[int, list[Candidate]] = {}
-        for tile, peaks in zip(tiles, self.backend.peaks(frame, views, self._floor), strict=True):
-            quarters, (a, b, left, c, d, top), columns, rows, largest_area = tile
+        for index, peaks in enumerate(self.live_backend().peaks(frame, views, self._floor)):
+            if not peaks:
+                continue
+            quarters, (a, b, left, c, d, top), columns, rows, largest_area = tiles[index]
             found, roll = turns.setdefault(quarters, []), quarters * math.pi / 2
             for column, row, logit, u, v, width, height in peaks:
                 if column not in columns or row not in rows or width * height > largest_area:
@@ -113,31 +118,19 @@ class Pipeline:
 
     def run(self, images: Sequence[FrameCandidates], landmarks: list[int] | None = None) -> list[Faces]:
         """The faces of each image, with all their points or only `landmarks`."""
-        if self.closed:
-            raise SanliteError(CLOSED)
-        count = len(landmarks) if landmarks else self.model.scheme.count
-        for image in images:
-            if image.candidates:
-                break
-        else:
-            return [Faces.empty(count) for _ in images]
         points, scores, found = self.detect(images, landmarks)
         results = []
-        for image, faces in zip(images, found, strict=True):
-            refine_boxes = self._has_outline and not (image.given or self.backend.one_pass)
-            rows, boxes, confidence = [], [], []
-            for face in faces:
-                rows.append(face.row)
-                boxes.append(
-                    face_box(face.candidate.box, face.fitted) if refine_boxes else face.candidate.box
-                )
-                confidence.append(face.confidence)
-            if rows:
-                index = np.array(rows)
-                arrays = np.array(boxes, np.float32), np.array(confidence, np.float32)
-                results.append(Faces(points.take(index, 0), scores.take(index, 0), *arrays))
-            else:
-                results.append(Faces.empty(count))
+        for index, faces in enumerate(found):
+            if not faces:
+                results.append(Faces.empty(len(landmarks) if landmarks else self.model.scheme.count))
+                continue
+            keep_boxes = images[index].given or self.backend.one_pass or not self._has_outline
+            boxes = [
+                one.candidate.box if keep_boxes else face_box(one.candidate.box, one.fitted) for one in faces
+            ]
+            rows, confidence = np.array([one.row for one in faces]), [one.confidence for one in faces]
+            arrays = np.array(boxes, np.float32), np.array(confidence, np.float32)
+            results.append(Faces(points.take(rows, 0), scores.take(rows, 0), *arrays))
         return results
 
     def detect(
@@ -150,14 +143,14 @@ class Pipeline:
                 frames.append(frame)
                 placements.append(candidate.placement)
         if not frames:
-            count = len(landmarks) if landmarks else self.model.scheme.count
-            return np.empty((0, count, 2)), np.empty((0, count)), [[] for _ in images]
+            self.live_backend()
+            return _NO_ROWS, _NO_ROWS, [[]] * len(images)
 
         # Crop and locate: the candidates of all images in one batch.
         one_pass, affines = self.backend.one_pass, self.model.crop.affines(placements)
         points, scores, face_logits = self.locate(frames, affines, landmarks if one_pass else None)
         fitted = placements if one_pass else self.fit(placements, points)
-        logits, row, ranked = face_logits.tolist(), 0, []
+        logits, row, ranked, found = face_logits.tolist(), 0, [], []
         for frame, candidates, given in images:
             seen = []
             for candidate in candidates:
@@ -165,20 +158,15 @@ class Pipeline:
                 seen.append(Detection(frame, candidate, row, logits[row], fitted[row], poor))
                 row += 1
             ranked.append(self._rank(seen, given, first_pass=True))
+            found.append(ranked[-1][: None if given else self.max_faces])
 
         # Second pass, for the best `max_faces`. One that it rejects gives its place to the next, so it loops.
-        found, again = [], []
-        for image, faces in zip(images, ranked, strict=True):
-            found.append(faces if image.given else faces[: self.max_faces])
-            again += [face for face in found[-1] if face.poor_crop]
-        while again:
+        while again := [face for faces in found for face in faces if face.poor_crop]:
+            changed = [index for index, faces in enumerate(found) if any(face.poor_crop for face in faces)]
             self._second_pass(again, points, scores)
-            redone, again = set(again), []
-            for index, image in enumerate(images):
-                if not redone.isdisjoint(found[index]):
-                    faces = self._rank(ranked[index], image.given, first_pass=False)
-                    found[index] = faces if image.given else faces[: self.max_faces]
-                    again += [face for face in found[index] if face.poor_crop]
+            for index in changed:
+                given = images[index].given
+                found[index] = self._rank(ranked[index], given, False)[: None if given else self.max_faces]
 
         if landmarks and not one_pass:
             points, scores = points.take(landmarks, 1), scores.take(landmarks, 1)
@@ -186,9 +174,7 @@ class Pipeline:
 
     def locate(self, frames: list[Frame], affines: np.ndarray, landmarks: list[int] | None = None) -> Located:
         """One pass of the landmark network and the shape model, over (N, 2, 3) crops."""
-        if self.closed:
-            raise SanliteError(CLOSED)
-        located = self.backend.locate(frames, affines, landmarks)
+        located = self.live_backend().locate(frames, affines, landmarks)
         if self.shape is None:
             return located
         return Located(self.shape(located.points), located.scores, located.face_logit)
