@@ -17,7 +17,7 @@ from sanlite.backends.base import View
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle, open_bundle
 from sanlite.evaluation.latency import stages
-from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, read_layers
+from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
 
 CHANNELS, SIDE = 128, 32  # of the layers that measure the core's rate
 
@@ -44,8 +44,9 @@ def direct_rate() -> float:
     """GMAC/s of our direct kernel, which does every product, on a wide layer. Stride 2 rules out Winograd."""
     layers = np.array(
         [
-            (CONVOLVE, [0, NONE, NONE, NONE], NONE, CHANNELS, 4, 4, 0, 0, 0, 0, 0, 0),
-            (CONVOLVE, [1, NONE, NONE, NONE], NONE, 96, 3, 2, 0, 0, NONE, 0, 0, 0),
+            (PATCHES, [0, NONE, NONE, NONE], NONE, 48, 0, 0, 0, 0, 0, 0, 0, 0),
+            (CONVOLVE, [1, NONE, NONE, NONE], NONE, CHANNELS, 1, 1, 0, 0, 0, 0, 0, 0),
+            (CONVOLVE, [2, NONE, NONE, NONE], NONE, 96, 3, 2, 0, 0, NONE, 0, 0, 0),
         ],
         LAYER,
     )
@@ -55,7 +56,7 @@ def direct_rate() -> float:
         View(np.eye(2, 3, dtype=np.float32), 1, 1, 4 * SIDE, 4 * SIDE),
         np.zeros((2, 2, 3), np.uint8),
     )
-    seconds = min(np.frombuffer(native._core.run(network, frame, view)[1])[1] for _ in range(500))
+    seconds = min(np.frombuffer(native._core.run(network, frame, view)[1])[2] for _ in range(500))
     return 9 * CHANNELS * 96 * (SIDE / 2) ** 2 / seconds / 1e9
 
 

@@ -36,22 +36,22 @@ def takes_int8(graph: Graph, node: onnx.NodeProto) -> bool:
     return is_layer(graph, node) and graph.sole_reader(node.output[0], "InstanceNormalization") is None
 
 
-def weight_scales(weight: np.ndarray, limit: int) -> np.ndarray:
+def weight_scales(weight: np.ndarray, limit: np.ndarray | int) -> np.ndarray:
     """A scale for each output channel that takes its largest weight to `limit`."""
     return np.maximum(np.abs(weight).reshape(len(weight), -1).max(axis=1) / limit, 1e-12).astype(np.float32)
 
 
 def quantise_layer(
-    weight: np.ndarray, bias: np.ndarray, input_scale: float
+    weight: np.ndarray, bias: np.ndarray, input_scale: float, limit: np.ndarray | int = CPU_WEIGHT_LIMIT
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The CPU's int8 weights, their scales and the int32 bias.
 
     Each weight's rounding error is added to the next weight. Neighbouring inputs are alike, so the errors
     mostly cancel, which wins back much of the precision that CPU_WEIGHT_LIMIT costs.
     """
-    scales = np.maximum(weight_scales(weight, CPU_WEIGHT_LIMIT), np.abs(bias) / (input_scale * _BIAS_LIMIT))
+    scales = np.maximum(weight_scales(weight, limit), np.abs(bias) / (input_scale * _BIAS_LIMIT))
     scales = scales.astype(np.float32)
     exact = weight.reshape(len(weight), -1) / scales[:, None].astype(np.float64)
     steps = np.diff(exact.cumsum(axis=1).round(), prepend=0)
-    steps = steps.clip(-CPU_WEIGHT_LIMIT, CPU_WEIGHT_LIMIT).reshape(weight.shape)
+    steps = steps.clip(-np.reshape(limit, (-1, 1)), np.reshape(limit, (-1, 1))).reshape(weight.shape)
     return steps.astype(np.int8), scales, np.round(bias / (scales * input_scale)).astype(np.int32)

@@ -6,7 +6,8 @@ Tensor 0 is the uint8 image, and layer `i` writes tensor `i + 1`. Each computes
 
 and rounds it to a byte, so that clamping at 0 is the ReLU. The value of CONVOLVE is the sum of bytes times
 weights, plus a bias, and it has a scale for each channel. That of ADD is its input, and that of POOL its
-input's mean.
+input's mean. Only PATCHES reads the image. It computes nothing, but makes each 4x4 patch one pixel of 48
+channels, so that a stem is a 1x1 convolution.
 """
 
 import io
@@ -17,9 +18,12 @@ import numpy as np
 from sanlite.bundle import LAYERS, Bundle
 from sanlite.errors import BundleError
 
-CONVOLVE, ADD, POOL = range(3)
+CONVOLVE, ADD, POOL, PATCHES = range(4)
 NONE = -1
 MAX_INPUTS = 4
+# Of each 16 input bytes, AVX2 adds the products of 0, 1, 4, 5, 8, 9, 12 and 13 in 16 bits, and likewise the
+# other eight. So in such a group, the positive weights sum to at most this, and so do the negative ones.
+MAX_GROUP = 128
 
 # The same as `Layer` in backends/native/network.h.
 LAYER = np.dtype(
@@ -42,7 +46,7 @@ LAYER = np.dtype(
 
 class LayerList(NamedTuple):
     layers: np.ndarray
-    weights: np.ndarray  # int8 within +-64: [output][row][column][input] for each convolution
+    weights: np.ndarray  # int8: [output][row][column][input] for each convolution
     biases: np.ndarray  # int32
     scales: np.ndarray  # float32
     image: np.ndarray  # int32: the height and width that it takes, or for a finder those that it is tuned for

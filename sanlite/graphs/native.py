@@ -1,14 +1,15 @@
 """From a folded float graph and its calibration ranges to the native backend's layer list."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from sanlite.graphs.edit import Graph, attributes_of, shape_of
-from sanlite.graphs.fold import linear_layer
+from sanlite.graphs.fold import is_pointwise, linear_layer
 from sanlite.graphs.integers import Grid, Ranges, quantise_layer
-from sanlite.graphs.layers import ADD, CONVOLVE, LAYER, MAX_INPUTS, NONE, POOL, LayerList
+from sanlite.graphs.layers import ADD, CONVOLVE, LAYER, MAX_GROUP, MAX_INPUTS, NONE, PATCHES, POOL, LayerList
 
 _WINDOWS = {(1, 1, 0), (3, 1, 1), (3, 2, 1), (4, 4, 0)}  # kernel, stride and padding
 _MAX_CHANNELS, _MAX_LAYERS, _MAX_SIDE, _MAX_WEIGHTS = 1024, 512, 2048, 2**25  # as in the C++
@@ -31,6 +32,30 @@ def to_layers(graph: Graph, ranges: Ranges) -> LayerList | None:
         return _Writer(graph.pruned(), ranges).write()
     except _NoKernel:
         return None
+
+
+def _quantise(
+    weight: np.ndarray, bias: np.ndarray, input_scale: float, channels: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `quantise_layer`, with each output's weights as fine as MAX_GROUP allows."""
+    largest = np.abs(weight).max(axis=(1, 2, 3))
+    limits = (MAX_GROUP * largest / _largest_group(weight, channels).clip(1e-30)).clip(1, 127).astype(int)
+    while True:  # rounding may take a group over again
+        steps, scales, biases = quantise_layer(weight, bias, input_scale, limits)
+        too_large = _largest_group(steps, channels) > MAX_GROUP
+        if not too_large.any():
+            return steps, scales, biases
+        limits -= too_large
+
+
+def _largest_group(weight: np.ndarray, channels: Sequence[int]) -> np.ndarray:
+    """For each output, the largest sum of one sign among the groups that MAX_GROUP limits."""
+    parts = np.split(weight.transpose(0, 2, 3, 1).astype(np.float32), np.cumsum(channels)[:-1], axis=3)
+    padded = [np.pad(part, [(0, 0)] * 3 + [(0, -part.shape[3] % 16)]) for part in parts]
+    blocks = np.concatenate(padded, axis=3).reshape(len(weight), -1, 16)
+    in_first = np.arange(16) % 4 < 2
+    members = np.stack([in_first, ~in_first], axis=1).astype(np.float32)
+    return np.maximum(blocks.clip(0) @ members, (-blocks).clip(0) @ members).max(axis=(1, 2))
 
 
 class _Writer:
@@ -74,7 +99,8 @@ class _Writer:
     def _write_node(self, name: str) -> _Tensor:
         node = self.makers[name]
         if self._is_image(node):
-            return _Tensor(0, Grid(1 / 128, 128), 3)
+            image = _Tensor(0, Grid(1 / 128, 128), 3)
+            return self._append(PATCHES, [image], 48, image.grid, None, 0.0, {})
         if name not in self.ranges:
             raise _NoKernel
         grid = Grid.covering(self.ranges[name])
@@ -117,11 +143,16 @@ class _Writer:
         fits = len(names) <= (MAX_INPUTS if kernel == 1 else 1) and len(weight) <= _MAX_CHANNELS
         if not fits or (kernel, stride, padding) not in _WINDOWS or attributes["group"] != 1:
             raise _NoKernel
-        inputs = [self._tensor(name) for name in names]
-        input_scales, zeros = np.repeat([one.grid for one in inputs], [one.channels for one in inputs], 0).T
+        if self._is_image(source) != (kernel == 4):
+            raise _NoKernel
+        if kernel == 4:
+            weight, kernel, stride = weight.transpose(0, 2, 3, 1).reshape(-1, 48, 1, 1), 1, 1
+        inputs, weight, bias = self._sources(names, weight, bias)
+        channels = [one.channels for one in inputs]
+        input_scales, zeros = np.repeat([one.grid for one in inputs], channels, 0).T
         # Concatenated inputs differ in scale, which their weights make up for.
         relative = (input_scales / input_scales[0]).astype(np.float32)[:, None, None]
-        steps, scales, biases = quantise_layer(weight * relative, bias, input_scales[0])
+        steps, scales, biases = _quantise(weight * relative, bias, input_scales[0], channels)
         biases = biases - np.einsum("oiyx,i->o", steps, zeros).astype(np.int64)
 
         packed = steps.transpose(0, 2, 3, 1).tobytes()
@@ -131,6 +162,30 @@ class _Writer:
         self.biases += biases.tolist()
         self.scales += (scales * input_scales[0] / (grid.scale if grid else 1)).tolist()
         return self._append(CONVOLVE, inputs, len(weight), grid, addend, 0.0, fields)
+
+    def _sources(
+        self, names: Sequence[str], weight: np.ndarray, bias: np.ndarray
+    ) -> tuple[list[_Tensor], np.ndarray, np.ndarray]:
+        """The tensors that a convolution reads, and its weight and bias for those.
+
+        A stage's heatmaps come from a 1x1 layer with no ReLU, and only the next stage's 1x1 layer reads them.
+        The two are merged, which saves a layer and its rounding.
+        """
+        inputs, parts = [], []
+        for name in names:
+            maker = self.makers[name]
+            if merges := weight.shape[2] == 1 and is_pointwise(maker):
+                name = maker.input[0]
+            inputs.append(self._tensor(name))
+            if merges:
+                first, first_bias = linear_layer(self.graph, maker)
+                second, weight = weight[:, : len(first), 0, 0], weight[:, len(first) :]
+                parts.append(np.tensordot(second, first.astype(np.float64), 1))
+                bias = bias + second @ first_bias.astype(np.float64)
+            else:
+                part, weight = np.split(weight, [inputs[-1].channels], axis=1)
+                parts.append(part)
+        return inputs, np.concatenate(parts, axis=1), bias
 
     def _rescale(self, operation: int, source: _Tensor, grid: Grid, addend: _Tensor | None = None) -> _Tensor:
         scale = source.grid.scale / grid.scale

@@ -31,6 +31,7 @@ using SignedInts = int32_t __attribute__((vector_size(16)));
 using Floats = float __attribute__((vector_size(16)));
 
 constexpr Int TILE_ROWS = 1, TILE_BLOCKS = 1;
+constexpr bool HAS_DOT_PRODUCT = true;
 
 inline Floats to_floats(Ints ints) { return __builtin_convertvector(SignedInts(ints), Floats); }
 inline Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }

@@ -9,19 +9,21 @@ namespace {
 
 bool supported() { return __builtin_cpu_supports("avx2"); }
 
-// Products of 16 bits cost no more than those of 8 here, so Winograd's method always pays.
-Method method(Int pixels, Int /*channels*/) { return pixels >= 256 ? Method::winograd4 : Method::winograd2; }
+// Winograd's weights are eight times as large, and on the smallest maps reading them costs more than it saves.
+Method method(Int pixels, Int /*channels*/) { return pixels >= 64 ? Method::winograd : Method::direct; }
 
 BEGIN_TARGET("avx2")
 #include "vector_256.h"
 
+constexpr bool HAS_DOT_PRODUCT = false;
+
 inline Ints dot_shorts(Ints sums, Ints inputs, Ints weights) {
-    return sums + Ints(_mm256_madd_epi16(__m256i(inputs), __m256i(weights)));
+    return pinned(sums + Ints(_mm256_madd_epi16(__m256i(inputs), __m256i(weights))));
 }
 
-// Two products are added in 16 bits, which is why weights stay within 64.
+// These sums have 16 bits.
 inline Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {
-    return dot_shorts(sums, Ints(_mm256_maddubs_epi16(__m256i(inputs), __m256i(weights))), Ints(_mm256_set1_epi16(1)));
+    return pinned(Ints(Shorts(sums) + Shorts(_mm256_maddubs_epi16(__m256i(inputs), __m256i(weights)))));
 }
 
 #include "vector_layers.h"

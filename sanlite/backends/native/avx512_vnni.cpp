@@ -12,8 +12,8 @@ namespace {
 
 bool supported() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
 
-// Products of 16 bits run at half the rate of those of 8, so only F(4,3) on wide layers gains.
-Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd4 : Method::direct; }
+// Products of 16 bits run at half the rate of those of 8, so Winograd's method gains only on wide layers.
+Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd : Method::direct; }
 
 BEGIN_TARGET("avx512f,avx512bw,avx512vnni")
 using Ints = uint32_t __attribute__((vector_size(64)));
@@ -22,6 +22,7 @@ using Floats = float __attribute__((vector_size(64)));
 using Shorts = uint16_t __attribute__((vector_size(64)));
 
 constexpr Int TILE_ROWS = 2, TILE_BLOCKS = 3;
+constexpr bool HAS_DOT_PRODUCT = true;
 
 inline Floats to_floats(Ints ints) { return __builtin_convertvector(SignedInts(ints), Floats); }
 inline Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }

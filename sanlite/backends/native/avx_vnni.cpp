@@ -13,17 +13,13 @@ bool supported() {
     return __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1U << 4);
 }
 
-// Products of 16 bits run at half the rate of those of 8, so only F(4,3) on wide layers gains.
-Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd4 : Method::direct; }
+// Products of 16 bits run at half the rate of those of 8, so Winograd's method gains only on wide layers.
+Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd : Method::direct; }
 
 BEGIN_TARGET("avx2,avxvnni")
 #include "vector_256.h"
 
-// Without this, GCC copies every sum to a second register in each step.
-inline Ints pinned(Ints sums) {
-    asm("" : "+v"(sums));
-    return sums;
-}
+constexpr bool HAS_DOT_PRODUCT = true;
 
 inline Ints dot_shorts(Ints sums, Ints inputs, Ints weights) {
     return pinned(Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(inputs), __m256i(weights))));

@@ -48,7 +48,7 @@ struct Tensor {
 };
 
 // How a convolution is computed, and so how packing.cpp lays out its weights.
-enum class Method : uint8_t { reference, direct, winograd2, winograd4 };
+enum class Method : uint8_t { reference, direct, winograd };
 
 // A layer with its tensors. Its result is `value * scale + offset + addend * addend_scale`, stored as a
 // float or rounded to a byte. Clamping to 0 is the ReLU.
@@ -68,11 +68,6 @@ struct Operands {
     const float* scales;
     uint8_t* scratch;
 };
-
-// Bytes of one row of a convolution's window, which lie side by side in a tensor.
-constexpr Int run_bytes(Int kernel, Int channels, Int pixel) {
-    return kernel == 1 ? round_up(channels, 4) : kernel * pixel;
-}
 
 // How far to shift an output's row or column to get the addend's: it is as large, half as large, or 1x1.
 inline Int addend_shift(const Operands& layer) {

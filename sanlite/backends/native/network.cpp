@@ -17,8 +17,8 @@ namespace {
 
 constexpr Int MAX_LAYERS = 512, MAX_CHANNELS = 1024, MAX_SIDE = 2048;
 constexpr Int MAX_PACKED_BYTES = Int{1} << 28;
-constexpr Int MAX_WEIGHT = 64;
-constexpr Int MAX_WINOGRAD_CHANNELS = 224;  // with more, 64 times a sum of F(4,3) may not fit 32 bits
+constexpr Int MAX_GROUP = 128;
+constexpr Int MAX_WINOGRAD_CHANNELS = 896;  // with more, 64 times a sum may not fit 32 bits
 constexpr Int SPARE_ROWS = 24;              // for what kernels read and write past a tensor's end
 constexpr Int HUGE_PAGE = Int{2} << 20;
 
@@ -34,14 +34,30 @@ std::vector<Int> tensors_read(const Layer& layer) {
     return tensors;
 }
 
+// Whether the products of each group of weights fit 16 bits; sanlite/graphs/layers.py says which form a group.
+bool groups_fit(const Filter& filter) {
+    for (const int8_t* weight = filter.weights; weight < filter.weights + filter.size();) {
+        for (const Int channels : filter.inputs) {
+            for (Int first = 0; first < channels; first += BLOCK) {
+                std::array<int, 4> sums{};  // of two groups, and of each sign
+                for (Int i = 0; i < std::min(BLOCK, channels - first); ++i, ++weight)
+                    sums[(i & 2) + (*weight < 0)] += std::abs(*weight);
+                if (*std::max_element(sums.begin(), sums.end()) > MAX_GROUP) return false;
+            }
+        }
+    }
+    return true;
+}
+
 Filter checked_filter(const LayerList& list, const Layer& layer, const std::vector<Network::Shape>& shapes) {
-    Filter filter = {nullptr, layer.channels, layer.kernel, {}, shapes[layer.inputs[0]].pixel};
+    Filter filter = {nullptr, layer.channels, layer.kernel, {}};
     for (Int i = 0; i < count_inputs(layer); ++i) filter.inputs.push_back(shapes[layer.inputs[i]].channels);
     require(layer.first_weight >= 0 && layer.first_weight + filter.size() <= Int(list.weights.size()),
             "its weights lie outside the array");
     require(layer.first_bias >= 0 && Int{layer.first_bias} + layer.channels <= Int(list.biases.size()),
             "its biases lie outside the array");
     filter.weights = list.weights.data() + layer.first_weight;
+    require(groups_fit(filter), "its weights are too large");
     return filter;
 }
 
@@ -59,6 +75,16 @@ void pool(const Operands& layer) {
     for (Int channel = 0; channel < input.channels; ++channel) {
         const float mean = float(sums[channel]) * scale + layer.offset;
         layer.output.data[channel] = uint8_t(std::nearbyint(std::clamp(mean, 0.0F, 255.0F)));
+    }
+}
+
+// Makes each 4x4 patch of the image one pixel. Each copy runs four bytes over, into what is written next.
+void gather_patches(const Tensor image, const Tensor patches) {
+    for (Int y = 0; y < patches.height; ++y) {
+        for (Int x = 0; x < patches.width; ++x) {
+            for (Int row = 0; row < 4; ++row)
+                std::memcpy(patches.at(y, x) + 12 * row, image.at(4 * y + row, 4 * x), 16);
+        }
     }
 }
 
@@ -97,8 +123,6 @@ Network::Network(const LayerList& list, const Kernels& chosen, Int usual_pixels)
     require(Int(layers_.size()) <= MAX_LAYERS, "it has too many layers");
     require(list.biases.size() == list.scales.size(), "its biases and scales differ in number");
     require(std::all_of(list.scales.begin(), list.scales.end(), is_modest), "a scale is huge or NaN");
-    const auto within_limit = [](int8_t weight) { return std::abs(weight) <= MAX_WEIGHT; };
-    require(std::all_of(list.weights.begin(), list.weights.end(), within_limit), "a weight is beyond 64");
 
     std::vector<uint8_t> packed;
     std::map<std::vector<Int>, Int> packed_at;  // the two streams share their weights
@@ -119,7 +143,7 @@ Network::Network(const LayerList& list, const Kernels& chosen, Int usual_pixels)
             if (method != Method::reference && !suits_winograd) method = Method::direct;
             if (suits_winograd) {
                 scratch_bytes_ = std::max(scratch_bytes_,
-                                          MAX_TILES * 36 * (MAX_BLOCKS * BLOCK * 4 + round_up(2 * filter.pixel, 64)));
+                                          MAX_TILES * 36 * (MAX_BLOCKS * BLOCK * 4 + round_up(2 * filter.depth(), 64)));
             }
 
             std::vector<Int> key = filter.inputs;
@@ -151,7 +175,7 @@ Network::Network(const LayerList& list, const Kernels& chosen, Int usual_pixels)
 Network::Shape Network::check(const Layer& layer) const {
     const Int count = count_inputs(layer);
     const bool convolves = layer.operation == CONVOLVE;
-    require(convolves || layer.operation == ADD || layer.operation == POOL, "its operation is unknown");
+    require(layer.operation >= CONVOLVE && layer.operation <= PATCHES, "its operation is unknown");
     require(count == 1 || (count > 1 && convolves && layer.kernel == 1), "it has a wrong number of inputs");
     for (const Int tensor : tensors_read(layer)) {
         require(tensor >= 0 && tensor < Int(shapes.size()) && !shapes[tensor].floats,
@@ -165,17 +189,17 @@ Network::Shape Network::check(const Layer& layer) const {
     const Shape& input = shapes[layer.inputs[0]];
     for (Int i = 0; i < count; ++i) {
         require(shapes[layer.inputs[i]].reduction == input.reduction, "its inputs differ in size");
-        require((layer.inputs[i] == 0) == (convolves && layer.kernel == 4), "only a 4x4 convolution reads the image");
+        require((layer.inputs[i] == 0) == (layer.operation == PATCHES), "the image must be cut into patches, once");
     }
-    Int reduction = layer.operation == POOL ? 0 : input.reduction;
+    const Int spread = layer.operation == PATCHES ? 4 : 1;
+    Int reduction = layer.operation == POOL ? 0 : input.reduction * spread;
     if (convolves) {
-        const bool known = layer.kernel == 3 ? layer.stride == 1 || layer.stride == 2
-                                             : (layer.kernel == 1 || layer.kernel == 4) && layer.stride == layer.kernel;
-        require(known, "no kernel has its window and stride");
+        const bool strided = layer.kernel == 3 && layer.stride == 2;
+        require(strided || ((layer.kernel == 1 || layer.kernel == 3) && layer.stride == 1), "no kernel has its window");
         reduction *= layer.stride;
         require(reduction <= MAX_SIDE, "its map is too coarse");
     } else {
-        require(layer.channels == input.channels, "its channels differ from its input's");
+        require(layer.channels == input.channels * spread * spread, "its channels differ from its input's");
         require((layer.addend != NONE) == (layer.operation == ADD), "it has a wrong number of inputs");
     }
     if (layer.addend != NONE) {
@@ -259,6 +283,8 @@ void Network::run(Workspace& workspace, double* seconds) const {
             kernels.convolve(operands);
         } else if (layer.operation == ADD) {
             kernels.add(operands);
+        } else if (layer.operation == PATCHES) {
+            gather_patches(operands.inputs[0], operands.output);
         } else {
             pool(operands);
         }

@@ -8,7 +8,7 @@
 
 namespace sanlite {
 
-enum Operation : int32_t { CONVOLVE, ADD, POOL };
+enum Operation : int32_t { CONVOLVE, ADD, POOL, PATCHES };
 constexpr int32_t NONE = -1;
 
 // One row of a bundle's layer list; sanlite/graphs/layers.py describes the fields.

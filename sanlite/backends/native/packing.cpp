@@ -15,11 +15,10 @@ uint8_t* grow(std::vector<uint8_t>& packed, Int bytes) {
 void pack_direct(const Filter& filter, std::vector<uint8_t>& packed) {
     std::vector<Int> places;  // of each of an output's weights, among the bytes of the window
     Int window = 0;
-    for (Int row = 0; row < filter.kernel; ++row) {
+    for (Int tap = 0; tap < filter.kernel * filter.kernel; ++tap) {
         for (const Int channels : filter.inputs) {
-            for (Int i = 0; i < filter.kernel * channels; ++i)
-                places.push_back(window + i / channels * filter.pixel + i % channels);
-            window += run_bytes(filter.kernel, channels, filter.pixel);
+            for (Int i = 0; i < channels; ++i) places.push_back(window + i);
+            window += round_up(channels, BLOCK);
         }
     }
     uint8_t* to = grow(packed, round_up(filter.outputs, BLOCK) * window);
@@ -30,21 +29,20 @@ void pack_direct(const Filter& filter, std::vector<uint8_t>& packed) {
     }
 }
 
-// Winograd's weight transforms, times 2 and 24. The last row of F(4,3) is a quarter of that, to fit 16 bits.
-constexpr int TRANSFORM_2[4][3] = {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}};
-constexpr int TRANSFORM_4[6][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 6}};
+// Winograd's weight transform, times 24. The last row is a quarter of that, to fit 16 bits.
+constexpr Int N = 6;
+constexpr int TRANSFORM[N][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 6}};
 
 // [block][position in the tile][two inputs][output in the block][2], in 16 bits
-template <Int N>
-void pack_winograd(const Filter& filter, const int (&transform)[N][3], std::vector<uint8_t>& packed) {
-    const Int depth = filter.depth(), position_bytes = 2 * filter.pixel * BLOCK;
+void pack_winograd(const Filter& filter, std::vector<uint8_t>& packed) {
+    const Int depth = filter.depth(), position_bytes = 2 * round_up(depth, BLOCK) * BLOCK;
     uint8_t* to = grow(packed, round_up(filter.outputs, BLOCK) / BLOCK * N * N * position_bytes);
-    std::vector<int16_t> values(filter.pixel);
+    std::vector<int16_t> values(round_up(depth, BLOCK));
     for (Int output = 0; output < filter.outputs; ++output) {
         for (Int position = 0; position < N * N; ++position) {
             std::fill(values.begin(), values.end(), 0);
             for (Int tap = 0; tap < 9; ++tap) {
-                const auto factor = int16_t(transform[position / N][tap / 3] * transform[position % N][tap % 3]);
+                const auto factor = int16_t(TRANSFORM[position / N][tap / 3] * TRANSFORM[position % N][tap % 3]);
                 const int8_t* from = filter.weights + (output * 9 + tap) * depth;
                 for (Int i = 0; factor && i < depth; ++i) values[i] = int16_t(values[i] + factor * from[i]);
             }
@@ -61,8 +59,7 @@ Int Filter::depth() const { return std::accumulate(inputs.begin(), inputs.end(),
 void pack(const Filter& filter, Method method, std::vector<uint8_t>& packed) {
     if (method == Method::reference) std::memcpy(grow(packed, filter.size()), filter.weights, filter.size());
     if (method == Method::direct) pack_direct(filter, packed);
-    if (method == Method::winograd2) pack_winograd(filter, TRANSFORM_2, packed);
-    if (method == Method::winograd4) pack_winograd(filter, TRANSFORM_4, packed);
+    if (method == Method::winograd) pack_winograd(filter, packed);
 }
 
 }  // namespace sanlite

@@ -9,7 +9,6 @@ struct Filter {
     const int8_t* weights;  // [output][row][column][input]
     Int outputs, kernel;
     std::vector<Int> inputs;  // the channels of each tensor that it reads
-    Int pixel;                // the first tensor's stride
 
     Int depth() const;
     Int size() const { return outputs * kernel * kernel * depth(); }

@@ -26,3 +26,9 @@ inline void store_bytes(uint8_t* to, const Floats (&values)[2]) {
     const __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_shuffle_epi32(bytes, _MM_SHUFFLE(3, 1, 2, 0)));
 }
+
+// Without this, GCC copies every sum to a second register in each step.
+inline Ints pinned(Ints sums) {
+    asm("" : "+v"(sums));
+    return sums;
+}

@@ -1,7 +1,7 @@
 // Direct convolution and addition on vectors. The file that includes this has defined, for its instruction set:
 //   Ints, Floats, Shorts     vectors of uint32, float and uint16
 //   TILE_ROWS, TILE_BLOCKS   rows of four pixels, and blocks of channels, whose sums fit the registers
-//   dot(sums, Bytes...)      and the other few operations that C++ has no operator for
+//   dot_bytes, dot_shorts    and the other few operations that C++ has no operator for
 
 #define UNROLLED _Pragma("GCC unroll 16")
 #define INLINE inline __attribute__((always_inline))
@@ -28,11 +28,11 @@ INLINE void prefetch(const uint8_t*& from, Int bytes) {
     for (const uint8_t* end = from + bytes; from < end; from += 64) __builtin_prefetch(from, 0, 2);
 }
 
-// The inner loop of every convolution: four bytes of each pixel against the weights of each output channel.
+// The heart of every convolution: 16 bytes of each pixel, four at a time, against each output channel's weights.
 template <Ints (*Dot)(Ints, Ints, Ints), Int Vectors>
-INLINE void accumulate(Ints (&sums)[TILE_PIXELS][Vectors], const uint8_t* input, Int across, Int down, Int bytes,
+INLINE void accumulate(Ints (&sums)[TILE_PIXELS][Vectors], const uint8_t* input, Int across, Int down,
                        const uint8_t* weights, Int block_bytes) {
-    for (const uint8_t* end = input + bytes; input < end; input += 4, weights += STEP_BYTES) {
+    UNROLLED for (Int step = 0; step < 4; ++step, input += 4, weights += STEP_BYTES) {
         Ints loaded[Vectors];
         UNROLLED for (Int v = 0; v < Vectors; ++v) {
             loaded[v] = load<Ints>(weights + v / PARTS * block_bytes + v % PARTS * LANES * 4);
@@ -40,6 +40,23 @@ INLINE void accumulate(Ints (&sums)[TILE_PIXELS][Vectors], const uint8_t* input,
         UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
             const Ints four = Ints{} + load<uint32_t>(input + p / 4 * down + p % 4 * across);
             UNROLLED for (Int v = 0; v < Vectors; ++v) sums[p][v] = Dot(sums[p][v], four, loaded[v]);
+        }
+    }
+}
+
+// Without a dot product, widening to 32 bits costs as much as multiplying, so the four steps are first summed
+// in 16 bits. The layer list keeps its weights small enough for that.
+template <class Sum, Int Vectors>
+INLINE void accumulate_bytes(Sum (&sums)[TILE_PIXELS][Vectors], const uint8_t* input, Int across, Int down,
+                             const uint8_t* weights, Int block_bytes) {
+    if constexpr (HAS_DOT_PRODUCT) {
+        accumulate<dot_bytes>(sums, input, across, down, weights, block_bytes);
+    } else {
+        Sum shorts[TILE_PIXELS][Vectors] = {};
+        accumulate<dot_bytes>(shorts, input, across, down, weights, block_bytes);
+        UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
+            UNROLLED for (Int v = 0; v < Vectors; ++v) sums[p][v] =
+                dot_shorts(sums[p][v], shorts[p][v], Sum{} + 0x10001);
         }
     }
 }
@@ -92,7 +109,7 @@ void convolve_direct(const Operands& layer, Int channel) {
     Int run_count = 0, block_bytes = 0;
     for (Int index = 0; index < layer.input_count; ++index) {
         const Tensor& input = layer.inputs[index];
-        const Int bytes = run_bytes(layer.kernel, input.channels, input.pixel);
+        const Int bytes = layer.kernel * input.pixel;
         for (Int row = 0; row < layer.kernel; ++row) {
             runs[run_count++] = {input.at(row - pad, -pad), stride * input.pixel, stride * input.row, bytes};
             block_bytes += bytes * BLOCK;
@@ -110,10 +127,12 @@ void convolve_direct(const Operands& layer, Int channel) {
                 UNROLLED for (Int v = 0; v < VECTORS; ++v) sums[p][v] = load<Ints>(layer.biases + channel + v * LANES);
             }
             const uint8_t* weights = first_weights;
-            for (const Run* run = runs; run < runs + run_count; weights += run->bytes * BLOCK, ++run) {
+            for (const Run* run = runs; run < runs + run_count; ++run) {
                 prefetch(next, share);
-                accumulate<dot_bytes>(sums, run->start + y * run->down + x * run->across, run->across, run->down,
-                                      run->bytes, weights, block_bytes);
+                const uint8_t* input = run->start + y * run->down + x * run->across;
+                for (const uint8_t* end = input + run->bytes; input < end; input += 16, weights += 4 * STEP_BYTES) {
+                    accumulate_bytes(sums, input, run->across, run->down, weights, block_bytes);
+                }
             }
             UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
                 UNROLLED for (Int b = 0; b < Blocks; ++b) {

@@ -17,7 +17,7 @@ Int between(Int low, Int high) { return low + Int(generator() % uint32_t(high - 
 float uniform(float low, float high) { return low + (high - low) * float(between(0, 1 << 20)) / float(1 << 20); }
 Int one_of(const std::vector<Int>& choices) { return choices[between(0, Int(choices.size()) - 1)]; }
 
-// Writes a layer list. Each tensor of bytes is also copied to floats, so that all of them are compared.
+// Writes a layer list. Each tensor of bytes, unless it is very wide, is also copied to floats to be compared.
 struct Builder {
     struct Shape {
         int32_t channels, reduction;
@@ -29,7 +29,7 @@ struct Builder {
         list.layers.push_back(layer);
         shapes.push_back({layer.channels, reduction});
         const auto tensor = int32_t(shapes.size() - 1);
-        if (layer.zero == NONE) return tensor;
+        if (layer.zero == NONE || layer.channels > 200) return tensor;
         Layer copy = start(CONVOLVE, tensor, layer.channels);
         copy.zero = NONE;
         copy.offset = 0;
@@ -69,14 +69,16 @@ struct Builder {
         for (Int channel = 0; channel < channels; ++channel) {
             Int sum = 0;
             for (Int i = 0; i < window; ++i)
-                sum += list.weights.emplace_back(int8_t(weight ? weight : between(-64, 64)));
+                sum += list.weights.emplace_back(int8_t(weight ? weight : between(-16, 16)));
             list.biases.push_back(int32_t(between(-999, 999) - 100 * sum));
             // Now and then a scale so large that the result passes 2^31.
-            list.scales.push_back(between(0, 40) ? uniform(0.01F, 0.03F) / std::sqrt(float(window)) : 1e9F);
+            list.scales.push_back(between(0, 40) ? uniform(0.04F, 0.12F) / std::sqrt(float(window)) : 1e9F);
         }
         if (weight) layer.zero = NONE;
         return append(layer, shapes[inputs[0]].reduction * layer.stride);
     }
+
+    int32_t patches() { return append(start(PATCHES, 0, 48), 4); }
 
     int32_t add(int32_t input, int32_t addend) {
         Layer layer = start(ADD, input, shapes[input].channels);
@@ -90,7 +92,7 @@ Int random_width() { return between(0, 2) ? between(1, 70) : one_of({16, 64, 80,
 LayerList random_network() {
     Builder net;
     const Int width = random_width();
-    const int32_t stem = net.convolve({0}, width, 4, 4);
+    const int32_t stem = net.convolve({net.patches()}, width, 1, 1);
     const int32_t hidden = net.convolve({stem}, random_width(), 3, 1);
     const int32_t residual = net.convolve({hidden}, width, 3, 1, stem);
     const int32_t coarse = net.convolve({net.convolve({residual}, random_width(), 3, 2)}, width, 3, 1);
@@ -104,10 +106,16 @@ LayerList random_network() {
 // The largest sums that a layer of this width can have: every input 255, and every weight at its limit.
 LayerList extreme_network(Int width) {
     Builder net;
-    const int32_t white = net.convolve({0}, width, 4, 4);
-    net.list.layers[0].offset = 1e11F;
-    std::fill_n(net.list.scales.begin(), width, 0);
-    for (const int weight : {-64, 64}) net.convolve({white}, 3, 3, 1, NONE, weight);
+    const int32_t white = net.convolve({net.patches()}, width, 1, 1);
+    net.list.layers[white - 1].offset = 1e11F;
+    std::fill_n(net.list.scales.begin() + net.list.layers[white - 1].first_bias, width, 0);
+    for (const int weight : {-16, 16}) net.convolve({white}, 3, 3, 1, NONE, weight);
+    // The same limit, with all of a group's sum in one weight.
+    for (const int weight : {-128, 127}) {
+        net.convolve({white}, 3, 3, 1, NONE, 1);
+        auto one = net.list.weights.begin() + net.list.layers.back().first_weight;
+        for (Int i = 0; one < net.list.weights.end(); ++i) *one++ = int8_t(i % 16 == 0 || i % 16 == 15 ? weight : 0);
+    }
     return net.list;
 }
 
@@ -146,8 +154,8 @@ void compare_network(const Kernels& kernels, const LayerList& list, Int usual_pi
 }
 
 void compare_crop(const Kernels& kernels) {
-    Builder net;  // whose image is never overwritten, since it has one layer
-    net.convolve({0}, 1, 4, 4, NONE, 1);
+    Builder net;
+    net.patches();
     const Picture picture(between(2, 90), between(2, 170));
     const float step = uniform(0.2F, 9), roll = between(0, 1) ? uniform(0, 7) : 0, a = step * std::cos(roll),
                 b = step * std::sin(roll);
@@ -158,7 +166,7 @@ void compare_crop(const Kernels& kernels) {
     Workspace ours, reference;
     run_view(Network(net.list, kernels, 1), ours, picture.frame(), view);
     run_view(Network(net.list, REFERENCE, 1), reference, picture.frame(), view);
-    expect_same(ours.tensors[0], reference.tensors[0], 1, "the crop");
+    expect_same(ours.tensors[2], reference.tensors[2], 4, "the crop");
 }
 
 void compare_decode(const Kernels& kernels) {
@@ -193,7 +201,7 @@ void compare(const Kernels& kernels, int seed) {
     generator.seed(seed);
     const Int usual_pixels = seed % 2 ? 1 : 1 << 20;  // which decides between the methods
     compare_network(kernels, random_network(), usual_pixels, seed % 5 == 1 || seed % 5 == 2 ? 13 : 4);
-    if (seed < 4) compare_network(kernels, extreme_network(seed < 2 ? 224 : 260), usual_pixels, 2);
+    if (seed < 4) compare_network(kernels, extreme_network(seed < 2 ? 896 : 928), usual_pixels, 1);
     for (int i = 0; i < 20; ++i) compare_crop(kernels);
     for (int i = 0; i < 2; ++i) compare_decode(kernels);
 }

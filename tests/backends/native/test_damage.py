@@ -41,7 +41,8 @@ def break_a_rule(stored, rng):
     elif kind == 3:
         layers[rng.choice(["scale", "addend_scale", "offset"])][row] = rng.choice([np.nan, np.inf, -1e30])
     elif kind == 4:
-        stored.weights[rng.integers(len(stored.weights))] = rng.choice([65, -128])
+        start = rng.integers(len(stored.weights) - 4)
+        stored.weights[start : start + 4] = rng.choice([65, -128])
     elif kind == 5:
         stored.scales[rng.integers(len(stored.scales))] = np.nan
     elif kind == 6:

@@ -130,7 +130,8 @@ def test_the_installed_extension_runs_on_an_older_cpu(cpu, sets):
         import struct, sys
         sys.path.insert(0, sys.argv[1])
         import _core
-        stem = struct.pack("12i3f", 0, 0, -1, -1, -1, -1, 1, 4, 4, 0, 0, -1, 0, 0, 0)
+        stem = struct.pack("12i3f", 3, 0, -1, -1, -1, -1, 48, 0, 0, 0, 0, 0, 0, 0, 0)
+        stem += struct.pack("12i3f", 0, 1, -1, -1, -1, -1, 1, 1, 1, 0, 0, -1, 0, 0, 0)
         for name in _core.instruction_sets():
             network, _ = _core.open_network(stem, bytes([1] * 48), bytes(4), struct.pack("f", 1), name, 16)
             frame = memoryview(bytes([2] * 48)).cast("B", (4, 4, 3))
