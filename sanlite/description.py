@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sanlite.errors import BundleError
 from sanlite.geometry import CropRule
 from sanlite.kinds import KINDS, Size, size_of
-from sanlite.schemes import Scheme, scheme_for
+from sanlite.schemes import Scheme, read_scheme
 
 
 class Decode(NamedTuple):
@@ -108,5 +108,9 @@ def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Descri
         rejection = Rejection(field("rejection.weight", _SHARE), field("rejection.threshold", _SHARE))
     if "trunk" in architecture:
         field("architecture.trunk", _TABLE)
-    scheme = scheme_for(field("landmarks.count", _SIZE))
+    field("landmarks.count", _SIZE)
+    try:
+        scheme = read_scheme(meta["landmarks"])
+    except ValueError as error:
+        raise BundleError(f"{path}: damaged, in landmarks {error}") from None
     return Description(LandmarkModel(scheme, crop, decode, rejection, size_of(architecture)), None)

@@ -1,11 +1,12 @@
 """The result of a prediction."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sanlite.errors import InputError
+from sanlite.schemes import Scheme, scheme_for
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -60,6 +61,17 @@ class Faces:
             np.empty(0, np.float32),
         )
 
+    @property
+    def scheme(self) -> Scheme:
+        """What each point means."""
+        return scheme_for(self.points.shape[1])
+
+    def in_scheme(self, scheme: Scheme) -> "CustomFaces":
+        """The same faces, of a scheme that their number of points does not tell."""
+        if scheme.count != self.points.shape[1]:
+            raise InputError(f"the scheme has {scheme.count} points, and the faces {self.points.shape[1]}")
+        return CustomFaces(self.points, self.scores, self.boxes, self.confidence, self.ids, custom=scheme)
+
     def __len__(self) -> int:
         return len(self.points)
 
@@ -74,3 +86,17 @@ class Faces:
 
     def __repr__(self) -> str:
         return f"Faces({len(self)} x {self.points.shape[1]} points)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CustomFaces(Faces):
+    """The faces of a model whose recipe described its own scheme."""
+
+    custom: Scheme = field(kw_only=True)
+
+    @property
+    def scheme(self) -> Scheme:
+        return self.custom
+
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> Faces:
+        return super().__getitem__(index).in_scheme(self.custom)

@@ -3,8 +3,11 @@
 Left and right are the person's own, so the right eye is on the left of an upright picture.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+CUSTOM = "custom"  # the name of a scheme that a recipe describes
 
 
 @dataclass(frozen=True)
@@ -143,3 +146,32 @@ _BY_COUNT = {scheme.count: scheme for scheme in (IBUG68, WFLW98, AFLW19, COFW29)
 def scheme_for(count: int) -> Scheme:
     """The standard scheme with this many points, or a plain one that names none of them."""
     return _BY_COUNT.get(count) or Scheme(f"points{count}", count)
+
+
+def read_scheme(table: Mapping[str, Any]) -> Scheme:
+    """The scheme of a model.json's `landmarks` table. A ValueError says what is wrong with a custom one."""
+    count = table["count"]
+    if table.get("scheme") != CUSTOM:
+        return scheme_for(count)
+
+    def points(value: Any, name: str, pair: bool = False) -> tuple[int, ...]:
+        listed = isinstance(value, list) and all(type(one) is int and 0 <= one < count for one in value)
+        if not (listed and value and len(set(value)) == len(value) and (len(value) == 2 or not pair)):
+            amount = "two different" if pair else "different"
+            raise ValueError(f"{name} must list {amount} points from 0 to {count - 1}, got {value!r}")
+        return tuple(value)
+
+    eyes, pairs, regions = table.get("eyes"), table.get("mirror"), table.get("regions", {})
+    if not isinstance(pairs, list | None) or not isinstance(regions, dict):
+        raise ValueError("mirror must be a list of pairs, and regions a table of lists")
+    arcs = [points(pair, "each pair of mirror", pair=True) for pair in pairs or ()]
+    if len({point for arc in arcs for point in arc}) < 2 * len(arcs):
+        raise ValueError(f"a point can be in only one pair of mirror, got {pairs!r}")
+    corners = None if eyes is None else points(eyes, "eyes", pair=True)
+    return Scheme(
+        CUSTOM,
+        count,
+        eyes=(corners[0], corners[1]) if corners else None,
+        mirror=None if pairs is None else _mirror(count, arcs),
+        regions={name: points(value, f"regions.{name}") for name, value in regions.items()},
+    )

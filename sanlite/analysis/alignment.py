@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sanlite.analysis.measures import five_points, points_of
+from sanlite.analysis.measures import five_points, points_and_scheme, points_of
 from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.geometry import crop
@@ -34,8 +34,8 @@ def align(
     target = (ARCFACE + 0.5) * size / _ARCFACE_SIZE - 0.5 if template is None else points_of(template)
     if target.shape != (5, 2):
         raise InputError(f"template has shape {target.shape}; expected (5, 2)")
-    points = points_of(faces)
-    five = points if points.shape[-2] == 5 else five_points(points)
+    points, scheme = points_and_scheme(faces)
+    five = points if scheme.count == 5 and not scheme.regions else five_points(faces)
     frame = load_image(image)
     if not isinstance(frame, np.ndarray):
         raise InputError("cannot align an image in GPU memory; copy it to the host first")

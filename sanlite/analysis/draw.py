@@ -10,13 +10,14 @@ import numpy as np
 from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.image import load_image
-from sanlite.schemes import IBUG68, WFLW98, Scheme, scheme_for
+from sanlite.schemes import CUSTOM, IBUG68, WFLW98, Scheme
 
 # BGR, by the last word of a region's name. Light enough to show on any skin, over a dark edge.
 _PARTS = {
     "jaw": (255, 205, 90),
     "brow": (70, 200, 255),
     "bridge": (255, 160, 200),
+    "tip": (255, 160, 200),
     "base": (255, 160, 200),
     "eye": (150, 240, 110),
     "pupil": (150, 240, 110),
@@ -43,7 +44,7 @@ def draw(image: Any, faces: Faces, colour: str = "region") -> np.ndarray:
     if not isinstance(frame, np.ndarray):
         raise InputError("cannot draw on an image in GPU memory; copy it to the host first")
     canvas = frame.copy()
-    scheme = scheme_for(faces.points.shape[1])
+    scheme = faces.scheme
     segments = list(_segments(scheme))
     for row, points in enumerate(faces.points):
         known = np.isfinite(points).all(axis=1)
@@ -63,7 +64,7 @@ def draw(image: Any, faces: Faces, colour: str = "region") -> np.ndarray:
 
 def _segments(scheme: Scheme) -> Iterator[tuple[int, int]]:
     # Sparse schemes have too few points for a contour, and a chosen subset may share their count.
-    if scheme not in (IBUG68, WFLW98):
+    if scheme not in (IBUG68, WFLW98) and scheme.name != CUSTOM:
         return
     for name, indices in scheme.regions.items():
         yield from pairwise(indices)
@@ -74,7 +75,7 @@ def _segments(scheme: Scheme) -> Iterator[tuple[int, int]]:
 def _region_colours(scheme: Scheme) -> np.ndarray:
     colours = np.tile(_UNNAMED, (scheme.count, 1))
     for name, indices in scheme.regions.items():
-        colours[list(indices)] = _PARTS[name.rpartition("_")[2]]
+        colours[list(indices)] = _PARTS.get(name.rpartition("_")[2], _UNNAMED)
     return colours
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.schemes import scheme_for
+from sanlite.schemes import CUSTOM, Scheme, scheme_for
 
 T = TypeVar("T")
 
@@ -39,8 +39,7 @@ _MOUTHS: dict[str, _Opening] = {
 
 def regions(faces: Faces | ArrayLike) -> dict[str, np.ndarray]:
     """The points of each named part, such as "left_eye", as (..., n, 2) in order along its contour."""
-    points = points_of(faces)
-    scheme = scheme_for(points.shape[-2])
+    points, scheme = points_and_scheme(faces)
     if not scheme.regions:
         raise InputError(f"{scheme.count} points are not a scheme with named regions")
     return {name: points[..., indices, :] for name, indices in scheme.regions.items()}
@@ -48,21 +47,47 @@ def regions(faces: Faces | ArrayLike) -> dict[str, np.ndarray]:
 
 def five_points(faces: Faces | ArrayLike) -> np.ndarray:
     """(..., 5, 2): the eye centres, nose tip and mouth corners, the image-left one of each pair first."""
-    points = points_of(faces)
-    groups = for_scheme(FIVE_POINTS, points, "five points")
+    points, scheme = points_and_scheme(faces)
+    if scheme.name == CUSTOM:
+        parts = [_region(scheme, name, "five points") for name in ("right_eye", "left_eye", "nose_tip")]
+        corners = _opening(scheme, "outer_lips", "five points", least=2)[0]
+        groups = (*parts, corners[:1], corners[1:])
+    else:
+        groups = for_scheme(FIVE_POINTS, scheme, "five points")
     return np.stack([points[..., group, :].mean(axis=-2) for group in groups], axis=-2)
 
 
 def eye_openness(faces: Faces | ArrayLike) -> np.ndarray:
     """(..., 2): the gap between the lids over the eye's width, for the person's right eye, then left."""
-    points = points_of(faces)
-    return np.stack([_openness(points, eye) for eye in for_scheme(_EYES, points, "eye openness")], axis=-1)
+    points, scheme = points_and_scheme(faces)
+    if scheme.name == CUSTOM:
+        eyes = _opening(scheme, "right_eye", "eye openness"), _opening(scheme, "left_eye", "eye openness")
+    else:
+        eyes = for_scheme(_EYES, scheme, "eye openness")
+    return np.stack([_openness(points, eye) for eye in eyes], axis=-1)
 
 
 def mouth_openness(faces: Faces | ArrayLike) -> np.ndarray:
     """(...,): the gap between the lips over the mouth's width."""
-    points = points_of(faces)
-    return _openness(points, for_scheme(_MOUTHS, points, "mouth openness"))
+    points, scheme = points_and_scheme(faces)
+    if scheme.name == CUSTOM:
+        return _openness(points, _opening(scheme, "inner_lips", "mouth openness"))
+    return _openness(points, for_scheme(_MOUTHS, scheme, "mouth openness"))
+
+
+def _region(scheme: Scheme, name: str, purpose: str) -> tuple[int, ...]:
+    if name not in scheme.regions:
+        raise InputError(f"cannot get {purpose}: this model's scheme has no region {name}")
+    return scheme.regions[name]
+
+
+def _opening(scheme: Scheme, name: str, purpose: str, least: int = 4) -> _Opening:
+    """Of a contour that runs from the image-left corner over the upper edge, and back along the lower."""
+    contour = _region(scheme, name, purpose)
+    half, odd = divmod(len(contour), 2)
+    if odd or len(contour) < least:
+        raise InputError(f"cannot get {purpose}: {name} needs an even number of points, at least {least}")
+    return (contour[0], contour[half]), *zip(contour[1:half], contour[:half:-1], strict=True)
 
 
 def _openness(points: np.ndarray, opening: _Opening) -> np.ndarray:
@@ -85,10 +110,14 @@ def points_of(faces: Faces | ArrayLike) -> np.ndarray:
     return points
 
 
-def for_scheme(table: Mapping[str, T], points: np.ndarray, purpose: str) -> T:
-    """The entry of `table` for the scheme of these points."""
-    count = points.shape[-2]
-    entry = table.get(scheme_for(count).name)
+def points_and_scheme(faces: Faces | ArrayLike) -> tuple[np.ndarray, Scheme]:
+    """A result knows its scheme; an array's is that of its number of points."""
+    points = points_of(faces)
+    return points, faces.scheme if isinstance(faces, Faces) else scheme_for(points.shape[-2])
+
+
+def for_scheme(table: Mapping[str, T], scheme: Scheme, purpose: str) -> T:
+    entry, count = table.get(scheme.name), scheme.count
     if entry is None:
         raise InputError(
             f"cannot get {purpose} from {count} points; expected a whole scheme: {', '.join(table)}"

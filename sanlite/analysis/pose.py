@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sanlite.analysis.mean_face import MEAN_FACE
-from sanlite.analysis.measures import for_scheme, points_of
+from sanlite.analysis.measures import for_scheme, points_and_scheme
 from sanlite.faces import Faces
 from sanlite.schemes import WFLW_TO_68
 
@@ -26,8 +26,8 @@ def head_pose(faces: Faces | ArrayLike) -> np.ndarray:
     right, pitch with the nose up, and roll with the face turned clockwise on screen. The head is turned by
     yaw, then pitch, then roll, about the camera's axes. Points that are not finite give NaN.
     """
-    points = points_of(faces)
-    from_68 = for_scheme(_FROM_68, points, "head pose")
+    points, scheme = points_and_scheme(faces)
+    from_68 = for_scheme(_FROM_68, scheme, "head pose")
     shared = [index for index in MEAN_FACE if index in from_68]
     model = np.array([MEAN_FACE[index] for index in shared])
     seen = points[..., [from_68[index] for index in shared], :].astype(np.float64)

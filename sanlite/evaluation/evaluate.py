@@ -90,10 +90,6 @@ def _measure(
     path = labelled[0].image
     truth = np.stack([face.points for face in labelled if face.points is not None])
     visible = np.stack([np.ones(truth.shape[1], bool) if f.visible is None else f.visible for f in labelled])
-    sizes = metrics.face_sizes(truth, visible)
-    sizes = np.array([face.face_size or size for face, size in zip(labelled, sizes, strict=True)])
-    if not sizes.all():
-        raise InputError(f"{path}: a face's labelled eye corners coincide, so its error has no scale")
     if boxes == "finder":
         faces = detector.predict(image)
         picks = _pair(iou(tight_boxes(truth), faces.boxes))
@@ -106,6 +102,10 @@ def _measure(
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         picks = np.arange(len(truth))
+    sizes = metrics.face_sizes(truth, visible, faces.scheme if faces.scheme.count == truth.shape[1] else None)
+    sizes = np.array([face.face_size or size for face, size in zip(labelled, sizes, strict=True)])
+    if not sizes.all():
+        raise InputError(f"{path}: a face's labelled eye corners coincide, so its error has no scale")
     ours, theirs = _shared_points(faces.points.shape[1], truth.shape[1])
     truth, visible, found = truth[:, theirs], visible[:, theirs], picks >= 0
     points, scores = np.full(truth.shape, np.inf), np.zeros(visible.shape, np.float32)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sanlite.geometry import iou
-from sanlite.schemes import scheme_for
+from sanlite.schemes import Scheme, scheme_for
 
 FAILURE = 8.0  # percent: the 0.08 of AUC@0.08
 MATCH_IOU = 0.5
@@ -18,13 +18,15 @@ COUNTED_FACE = 32  # pixels, as sqrt(width * height)
 IGNORED_DETECTION = 22
 
 
-def face_sizes(truth: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
+def face_sizes(
+    truth: np.ndarray, visible: np.ndarray | None = None, scheme: Scheme | None = None
+) -> np.ndarray:
     """The normaliser of each (K, 2) face: the distance between its outer eye corners.
 
     Where the scheme names no eyes, or a face's are unlabelled, it is the square root of its tight box's area.
     """
     extents = np.sqrt(np.ptp(truth, axis=-2).prod(axis=-1))
-    eyes = scheme_for(truth.shape[-2]).eyes
+    eyes = (scheme or scheme_for(truth.shape[-2])).eyes
     if eyes is None:
         return extents
     distances = np.linalg.norm(truth[..., eyes[0], :] - truth[..., eyes[1], :], axis=-1)

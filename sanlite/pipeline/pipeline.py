@@ -19,6 +19,7 @@ from sanlite.geometry import Box, RotatedBox, ShapeModel, non_max_suppression, r
 from sanlite.image import Frame
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.views import plan_views
+from sanlite.schemes import CUSTOM
 
 _LOGIT = attrgetter("logit")
 _NO_ROWS = np.empty(0)
@@ -131,6 +132,8 @@ class Pipeline:
             rows, confidence = np.array([one.row for one in faces]), [one.confidence for one in faces]
             arrays = np.array(boxes, np.float32), np.array(confidence, np.float32)
             results.append(Faces(points.take(rows, 0), scores.take(rows, 0), *arrays))
+        if self.model.scheme.name == CUSTOM and not landmarks:
+            return [faces.in_scheme(self.model.scheme) for faces in results]
         return results
 
     def detect(

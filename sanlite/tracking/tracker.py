@@ -13,6 +13,7 @@ from sanlite.faces import Faces
 from sanlite.geometry import RotatedBox
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
+from sanlite.schemes import CUSTOM
 from sanlite.tracking.tracks import Track, distance, same_faces, within_reach
 
 _USUAL_STEP = 1 / 30
@@ -77,7 +78,8 @@ class Tracker:
             self._follow(frame)
         if len(self._tracks) < before or self._find_is_due():
             self._find(frame)
-        return self._faces()
+        faces = self._faces()
+        return faces.in_scheme(self._scheme) if self._scheme.name == CUSTOM else faces
 
     def _tick(self, timestamp: float | None) -> None:
         if timestamp is None:
@@ -139,8 +141,9 @@ class Tracker:
     def _recentre(self, tracks: list[Track]) -> list[Track]:
         """Move the placements to the points, and return the tracks whose crop was poor."""
         pipeline, jumped = self._detector.pipeline, []
-        # `fit` reads the roll from the eyes where it can, and else keeps the one that it is given.
-        given = [track.placement if self._scheme.eyes else track.turned() for track in tracks]
+        # `fit` reads the roll from the eyes and chin where it can, and else keeps the one that it is given.
+        reads_roll = self._scheme.eyes and "jaw" in self._scheme.regions
+        given = [track.placement if reads_roll else track.turned() for track in tracks]
         for track, placement in zip(tracks, pipeline.fit(given, _points(tracks)), strict=True):
             poor = pipeline.is_poor(track.placement, placement)
             # A poor crop's points are too rough to rest on, so the next ones move the placement again.
