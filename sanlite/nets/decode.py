@@ -22,5 +22,8 @@ def decode(heatmaps: Tensor, size: int, rule: Mapping[str, Any]) -> tuple[Tensor
     parts = [reference_peaks(part.float().contiguous(), rule["factor"]) for part in heatmaps.split(8)]
     cells, peaks = (torch.cat(values) for values in zip(*parts, strict=True))
     points = (cells + 0.5) * (size / (heatmaps.shape[3] * rule["factor"])) - 0.5
-    scores = torch.sigmoid(peaks / rule["temperature"]) if rule["score"] == "sigmoid" else peaks.clamp(0, 1)
-    return points, scores
+    return points, scores_of(peaks, rule)
+
+
+def scores_of(peaks: Tensor, rule: Mapping[str, Any]) -> Tensor:
+    return torch.sigmoid(peaks / rule["temperature"]) if rule["score"] == "sigmoid" else peaks.clamp(0, 1)

@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanlite.schemes import scheme_for
-from sanlite.train.bank import Bank, affines, pixel_grid, to_crop
+from sanlite.schemes import Scheme
+from sanlite.train.bank import Bank, affines, pixel_grid, to_crop, to_picture
 from sanlite.train.bending import bend
 from sanlite.train.examples import Examples
+from sanlite.train.eyelids import Donors, swap_eyes
 from sanlite.train.filters import FILTERS, STYLES, Filter, in_style, sketch
 from sanlite.train.records import Positive, Share, record
 
@@ -36,18 +37,21 @@ class Augment:
     roll: float = 10.0  # standard deviation
     wide: Share = 0.15  # rolled evenly up to `wide_roll` instead
     wide_roll: float = 50.0
+    swap: Share = 0.0  # given one or both eyes of another face
+    cut: Share = 0.0  # cut out tightly, with black all round
     bend: Share = 0.0  # warped into a face of another shape
     occlude: Share = 0.35
     blur: Share = 0.2
     styles: Share = 0.3  # in fifths: light, gray, and sketch at three scales
     colour: Share = 0.7
     shade: Share = 0.0  # lit unevenly
+    dim: Share = 0.0  # underexposed, with a sensor's noise
     style: _Style = "original"  # the whole batch, before all other changes of look
 
 
-def read_augment(table: Mapping[str, Any], recipe: str, landmarks: int | None = None) -> Augment:
+def read_augment(table: Mapping[str, Any], recipe: str, scheme: Scheme | None = None) -> Augment:
     """A recipe's settings. Faces are mirrored only where their scheme says which point turns into which."""
-    if landmarks and scheme_for(landmarks).mirror is None:
+    if scheme and scheme.mirror is None:
         table = {**table, "flip": 0.0}
     return record(Augment, table, f"{recipe}: augment")
 
@@ -106,8 +110,9 @@ def draw_batch(
     size: int,
     settings: Augment,
     turn: Tensor | float = 0.0,
+    donors: Donors | None = None,
 ) -> Batch:
-    """Augmented crops of these rows. `turn` adds a roll in radians."""
+    """Augmented crops of these rows. `turn` adds a roll in radians; `donors` give the eyes to swap in."""
     count, kind = len(rows), torch.rand(len(rows), 1, device=rows.device)
     boxes = torch.where(kind < settings.found, examples.found[rows], examples.tight[rows])
     spread = torch.where(kind > 1 - settings.loose, 1.0, 0.35)
@@ -126,16 +131,33 @@ def draw_batch(
     transforms = affines(box_centres(boxes) + shift, steps, random_roll(settings, rows) + turn, size)
     images = examples.bank.sample(examples.picture[rows], transforms, size)
     points = to_crop(transforms, examples.points[rows, flips.long()])
+    visible = examples.visible[rows, flips.long()]
+    if settings.swap and donors:
+        some = _pick(images, settings.swap)
+        images[some], points[some] = swap_eyes(images[some], points[some], visible[some], examples, donors)
+    if settings.cut:
+        some = _pick(images, settings.cut)
+        images[some] *= _tight_cut(examples.tight[rows[some]], transforms[some], size)
     if settings.bend:
         bent = _pick(images, settings.bend)
         images[bent], points[bent] = bend(images[bent], points[bent])
     covered = occlude(images, points, examples.bank, settings.occlude)
-    return Batch(change_look(images, settings), points, examples.visible[rows, flips.long()], covered)
+    return Batch(change_look(images, settings), points, visible, covered)
 
 
 def _pick(images: Tensor, share: float) -> Tensor:
     """A random share of the batch. Its size is fixed, as a CUDA graph needs, and is never 0 by rounding."""
     return torch.rand(len(images), device=images.device).argsort()[: math.ceil(share * len(images))]
+
+
+def _tight_cut(boxes: Tensor, transforms: Tensor, size: int) -> Tensor:
+    """(N, 1, size, size): the crop pixels in a square such as a face detector puts round these boxes."""
+    side = (boxes[:, 2:] - boxes[:, :2]).amax(1, keepdim=True)
+    centres = box_centres(boxes) + uniform(-0.08, 0.08, len(boxes), 2, like=boxes) * side
+    centres[:, 1:] -= 0.1 * side
+    half = uniform(0.52, 0.7, len(boxes), 1, like=boxes) * side
+    away = to_picture(transforms, pixel_grid(size, boxes.device)) - centres[:, None]
+    return (away.abs().amax(2) < half).view(-1, 1, size, size)
 
 
 def occlude(images: Tensor, points: Tensor, bank: Bank, share: float) -> Tensor:
@@ -171,7 +193,7 @@ def occlude(images: Tensor, points: Tensor, bank: Bank, share: float) -> Tensor:
 
 
 def change_look(images: Tensor, settings: Augment) -> Tensor:
-    """Blur, styles, colour and noise, each on a share of the batch. May write to `images`."""
+    """Blur, styles, colour, noise and dim light, each on a share of the batch. May write to `images`."""
     images = in_style(images, settings.style)
     changes: list[tuple[float, Filter]] = [
         *((settings.blur / 4, partial(_low_resolution, factor=factor)) for factor in (2, 3, 5)),
@@ -197,6 +219,9 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
     if settings.colour:
         rows = _pick(images, settings.colour / 3)
         images[rows] = _noise(images[rows])
+    if settings.dim:
+        rows = _pick(images, settings.dim)
+        images[rows] = _dim(images[rows])
     return images
 
 
@@ -239,3 +264,18 @@ def _noise(images: Tensor) -> Tensor:
     return torch.addcmul(
         images, torch.randn_like(images), uniform(0, 0.04, len(images), 1, 1, 1, like=images)
     ).clamp_(0, 1)
+
+
+def _dim(images: Tensor) -> Tensor:
+    """Down to 7% of the light, half of them in gray, under noise of up to 4 levels."""
+
+    def each(low: float, high: float) -> Tensor:
+        return uniform(low, high, len(images), 1, 1, 1, like=images)
+
+    # A small face's crop enlarges the sensor's pixels, and their noise with them.
+    fine = torch.randn_like(images)
+    coarse = F.interpolate(fine[..., ::2, ::2], images.shape[2:], mode="bilinear")
+    noise = torch.where(each(0, 1) < 0.3, coarse, fine) * each(-2, 4).clamp(min=0) / 255
+    dimmed = images * each(math.log(0.07), math.log(0.5)).exp()
+    gray = FILTERS["gray"](dimmed) + torch.where(each(0, 1) < 0.5, noise[:, :1], noise)
+    return torch.where(each(0, 1) < 0.5, gray, dimmed + noise).clamp_(0, 1)

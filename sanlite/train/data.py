@@ -16,7 +16,7 @@ from sanlite.errors import InputError
 from sanlite.formats import Annotation, read_annotations
 from sanlite.formats.wider import read_wider
 from sanlite.image import read_image
-from sanlite.schemes import WFLW_TO_68, scheme_for
+from sanlite.schemes import IBUG68, WFLW_TO_68, Scheme, scheme_for
 from sanlite.train.task import resolve
 
 VALIDATION_PERCENT = 6
@@ -67,20 +67,22 @@ def held_out_photos(images: Sequence[Path], measured: np.ndarray) -> np.ndarray:
 
 
 def read_sources(
-    sources: Mapping[str, Sequence[str]], count: int, data: Path, out: Path
+    sources: Mapping[str, Sequence[str]], count: int, data: Path, out: Path, scheme: Scheme | None = None
 ) -> dict[str, list[Face]]:
-    """Each source's faces, with `count` landmarks where it has any."""
+    """Each source's faces, with `count` landmarks where it has any, by default in that count's scheme."""
     if not sources:
         raise InputError('the recipe needs [sources], each a list of paths, such as mine = ["train"]')
+    scheme = scheme or scheme_for(count)
     return {
-        name: [face for path in paths for face in _read(resolve(path, data, out), count, data)]
+        name: [face for path in paths for face in _read(resolve(path, data, out), scheme, data)]
         for name, paths in sources.items()
     }
 
 
-def _read(path: Path, count: int, data: Path) -> list[Face]:
+def _read(path: Path, scheme: Scheme, data: Path) -> list[Face]:
+    count = scheme.count
     if path.suffix != ".npz":
-        return [_face(annotation, count) for annotation in read_annotations(path)]
+        return [_face(annotation, scheme) for annotation in read_annotations(path)]
     if not path.is_file():
         raise InputError(f"{path}: no such file; `sanlite train labels` writes it")
     try:
@@ -97,18 +99,18 @@ def _read(path: Path, count: int, data: Path) -> list[Face]:
     ]
 
 
-def _face(annotation: Annotation, count: int) -> Face:
-    points = annotation.points
+def _face(annotation: Annotation, scheme: Scheme) -> Face:
+    points, count = annotation.points, scheme.count
     if points is None:
         return Face(annotation.image, None, None, annotation.box)
     visible = np.ones(len(points), bool) if annotation.visible is None else annotation.visible
-    if (len(points), count) == (98, 68):
+    if len(points) == 98 and scheme is IBUG68:
         points, visible = points[list(WFLW_TO_68)], visible[list(WFLW_TO_68)]
     if len(points) != count:
         raise InputError(
             f"{annotation.image}: has {len(points)} landmarks, and the recipe's model has {count}"
         )
-    both = [list(range(count)), list(scheme_for(count).mirror or range(count))]
+    both = [list(range(count)), list(scheme.mirror or range(count))]
     # A box beside landmarks is of an unknown kind, so it is not taken for the finder's.
     return Face(annotation.image, points[both], visible[both], None)
 

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -10,22 +11,27 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from sanlite.bundle import Bundle
+from sanlite.errors import InputError
 from sanlite.evaluation.metrics import box_sizes
 from sanlite.files import atomic
 from sanlite.formats.wider import read_wider
-from sanlite.nets.decode import decode
+from sanlite.image import IMAGE_SUFFIXES, read_image
+from sanlite.nets.decode import scores_of
 from sanlite.nets.load import load_net
 from sanlite.train.augment import box_centres, crop_sides, mirrored
 from sanlite.train.bank import affines, as_pixels, to_picture
 from sanlite.train.checkpoint import claim
 from sanlite.train.data import Face, read_sources
 from sanlite.train.examples import Examples, load_rows
+from sanlite.train.eyelids import close_lids, eyes_of
+from sanlite.train.losses import peaks
 from sanlite.train.recipe import Recipe
 from sanlite.train.records import Share, record
 from sanlite.train.task import open_named, resolve
 
 # Scale and roll in radians of the crops that are averaged.
 VIEWS = ((1.0, 0.0), (0.94, 0.12), (1.06, -0.12), (1.06, 0.06), (0.94, -0.06))
+_Views = Annotated[int, f"from 1 to {len(VIEWS)}", lambda views: 1 <= views <= len(VIEWS)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class Options:
     scenes: str = ""  # a WIDER list whose faces become the source "scenes"
     smallest: float = 36.0  # pixels, of a face in those scenes
     least_score: Share = 0.5  # a face that had only a box is dropped below this mean score
+    shut_eyes: str = ""  # a folder of pictures, each filled by a face with shut eyes: the source "shut-eyes"
+    views: _Views = 5  # of a face, and as many of its mirror image
 
 
 def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) -> None:
@@ -42,21 +50,30 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
     options = record(Options, recipe.options, f"{recipe.name}: options")
     claim(out, recipe, "*.npz")
     teacher = open_named(options.teacher, out, "san")
-    net, count = load_net(teacher).to(device), teacher.meta["landmarks"]["count"]
-    sources = read_sources(recipe.sources, count, data, out)
+    net, scheme = load_net(teacher), teacher.landmarks.scheme
+    net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    sources = read_sources(recipe.sources, scheme.count, data, out, scheme)
     if options.scenes:
         sources["scenes"] = [
             Face(scene.image, None, None, box)
             for scene in read_wider(resolve(options.scenes, data, out))
             for box in scene.boxes[scene.valid & (box_sizes(scene.boxes) >= options.smallest)]
         ]
+    if options.shut_eyes:
+        eyes = eyes_of(scheme)
+        sources["shut-eyes"] = _whole_pictures(resolve(options.shut_eyes, data, out))
     for name, faces in sources.items():
         if not faces or (out / f"{name}.npz").exists():
             continue
         rows = load_rows({name: faces}, teacher.meta["input_size"])
-        examples = Examples(rows, count, device)
+        examples = Examples(rows, scheme.count, device)
         batches = torch.arange(len(rows), device=device).split(recipe.batch)
-        results = [_label(net, teacher, examples, batch) for batch in tqdm(batches, desc=f"labelling {name}")]
+        results = [
+            _label(net, teacher, examples, batch, options.views)
+            for batch in tqdm(batches, desc=f"labelling {name}")
+        ]
+        if options.shut_eyes and name == "shut-eyes":
+            results = [(close_lids(both.flatten(0, 1), eyes).view_as(both), score) for both, score in results]
         points, scores = (torch.cat(parts).cpu().numpy() for parts in zip(*results, strict=True))
         for row, both in zip(rows, points, strict=True):
             both[:] = (both + 0.5 + row.origin) / row.scale - 0.5
@@ -70,8 +87,19 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
             np.savez_compressed(temporary, images=images[kept], points=points[kept], boxes=boxes[kept])
 
 
+def _whole_pictures(folder: Path) -> list[Face]:
+    images = sorted(path for path in folder.glob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    if not images:
+        raise InputError(f"{folder}: not a folder with pictures")
+    return [
+        Face(image, None, None, np.array([0, 0, *read_image(image).shape[1::-1]]) - 0.5) for image in images
+    ]
+
+
 @torch.no_grad()
-def _label(net: nn.Module, teacher: Bundle, examples: Examples, rows: Tensor) -> tuple[Tensor, Tensor]:
+def _label(
+    net: nn.Module, teacher: Bundle, examples: Examples, rows: Tensor, views: int
+) -> tuple[Tensor, Tensor]:
     """Points (N, 2, K, 2) and each face's mean score."""
     size = teacher.meta["input_size"]
 
@@ -81,12 +109,14 @@ def _label(net: nn.Module, teacher: Bundle, examples: Examples, rows: Tensor) ->
         transforms = affines(box_centres(boxes), steps, torch.full_like(boxes[:, 0], roll), size)
         with torch.autocast("cuda", torch.float16, enabled=rows.is_cuda):
             heatmaps = net(as_pixels(examples.bank.sample(examples.picture[rows], transforms, size)))[0]
-        points, scores = decode(heatmaps, size, teacher.meta["decode"])
-        return to_picture(transforms, points), scores
+        points, heights = peaks(heatmaps, size, teacher.meta["decode"]["factor"])
+        return to_picture(transforms, points), scores_of(heights, teacher.meta["decode"])
 
     first, _ = look(examples.tight[rows], False, 1.0, 0.0)  # a detector's box frames the face only roughly
     boxes = torch.cat([first.amin(1), first.amax(1) + 1e-3], dim=1)
-    looks = [look(boxes, flip, scale, roll) for flip in (False, True) for scale, roll in VIEWS]
+    looks = [look(boxes, flip, scale, roll) for flip in (False, True) for scale, roll in VIEWS[:views]]
     points, scores = (torch.stack(parts, dim=1) for parts in zip(*looks, strict=True))
-    # The mean without the extremes, since one view may pick a wrong peak.
-    return points.unflatten(1, (2, len(VIEWS))).sort(2).values[:, :, 1:-1].mean(2), scores.mean((1, 2))
+    points = points.unflatten(1, (2, views))
+    if views > 2:  # leave out the extremes, since one view may pick a wrong peak
+        points = points.sort(2).values[:, :, 1:-1]
+    return points.mean(2), scores.mean((1, 2))

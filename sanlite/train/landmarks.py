@@ -14,41 +14,54 @@ from torch import Tensor
 
 from sanlite.bundle import Bundle
 from sanlite.errors import InputError
-from sanlite.evaluation.metrics import nme
-from sanlite.nets.decode import decode
+from sanlite.evaluation.metrics import face_sizes, nme
 from sanlite.nets.load import load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.pipeline.shape import SHAPE, ShapeModel
-from sanlite.schemes import scheme_for
+from sanlite.schemes import CUSTOM, read_scheme, scheme_for
 from sanlite.train import losses
 from sanlite.train.architecture import SQUARE, Crop, coarsest_stride
-from sanlite.train.augment import chance, draw_batch, plain_affines, read_augment, uniform
+from sanlite.train.augment import Batch, chance, draw_batch, plain_affines, read_augment, uniform
 from sanlite.train.bank import as_pixels, to_picture
 from sanlite.train.data import read_photos, read_sources
 from sanlite.train.examples import Examples, Sampler, load_rows
+from sanlite.train.eyelids import Donors, eyes_of, gap_error
 from sanlite.train.filters import in_style
+from sanlite.train.inherited_rejection import CHECKED, SHARE, InheritedRejection
 from sanlite.train.mining import rejection_rows, with_found_boxes
 from sanlite.train.pretrained import load_pretrained
 from sanlite.train.recipe import Phase, Recipe, merged
-from sanlite.train.records import Count, Positive, Share
+from sanlite.train.records import Count, Positive, Share, record
 from sanlite.train.shape import fit_shape, write_if_better
 from sanlite.train.task import Task, open_named, resolve
 
 CALIBRATION_CROPS = 256
 SHAPE_CROPS = 8000  # at most, and two for each face
-SHAPE_FACTOR = 16  # a finer reference decode takes four times as long, and shows the same errors
 TEMPERATURE = 4.0  # a score is sigmoid(peak / TEMPERATURE)
 PAPER_SIGMA = 4.0  # crop pixels
 
 
 @dataclass(frozen=True)
+class OwnScheme:
+    """What a recipe may say of its points. `read_scheme` checks the values."""
+
+    eyes: Any = None
+    mirror: Any = None
+    regions: Any = None
+
+
+@dataclass(frozen=True)
 class Options:
+    scheme: dict[str, Any] = field(default_factory=dict)  # an OwnScheme; by default that of the count
     size: Count = 128
     crop: Crop = field(default_factory=SQUARE.copy)
     factor: Count = 16
     loss: Literal["surface", "squared"] = "surface"
     sigma: Positive = 0.15
     pull: float = 0.0
+    lids: float = 0.0  # the weight of an L1 error on the gap between the eyelids
+    donors: dict[str, float] = field(default_factory=dict)  # the mix that `augment.swap` takes eyes from
+    freeze_norms: bool = False  # batch norms keep the start's statistics
     generators: str = ""  # a model with trained generators, which stay frozen
     pretrained: str = ""  # the backbone's weights: a Hub repository or a .safetensors file
     scenes: str = ""  # a WIDER list, from which the face head learns to reject
@@ -79,7 +92,14 @@ class LandmarkTask(Task):
         self.net = SAN(recipe.model)
         self._initialise(start)
         count = self.net.landmarks
-        rows = load_rows(read_sources(recipe.sources, count, data, out), largest=2 * options.size)
+        self.landmarks = self._describe_landmarks(start)
+        try:
+            self.scheme = read_scheme(self.landmarks)
+        except ValueError as error:
+            raise InputError(f"{recipe.name}: options.scheme: {error}") from None
+        rows = load_rows(
+            read_sources(recipe.sources, count, data, out, self.scheme), largest=2 * options.size
+        )
         if rows[0].face.points is None:
             raise InputError(f"{rows[0].face.image}: has no landmarks, and the first source must have them")
         finder = load_net(open_named(options.finder, out, "finder")).to(device) if options.finder else None
@@ -88,6 +108,19 @@ class LandmarkTask(Task):
         if options.scenes:
             rows += rejection_rows(read_photos(resolve(options.scenes, data, out)), finder, device)
         self.examples = Examples(rows, count, device)
+        self.inherited = None
+        if start and start.meta.get("rejection") and self.net.face is not None and not options.scenes:
+            self.inherited = InheritedRejection(start, self.examples)
+
+    def _describe_landmarks(self, start: Bundle | None) -> dict[str, Any]:
+        """The `landmarks` table of model.json: the recipe's own scheme, its start's, or that of the count."""
+        count, own = self.net.landmarks, self.options.scheme
+        if own:
+            record(OwnScheme, own, f"{self.recipe.name}: options.scheme")
+            return {"scheme": CUSTOM, "count": count, **own}
+        if start and start.landmarks.scheme.count == count:
+            return start.meta["landmarks"]
+        return {"scheme": scheme_for(count).name, "count": count}
 
     def _initialise(self, start: Bundle | None) -> None:
         net, options = self.net, self.options
@@ -143,25 +176,38 @@ class LandmarkTask(Task):
 
     def begin(self, phase: Phase) -> None:
         self.options = self.read_options(Options, phase)
-        self.augment = read_augment(self.options.augment, self.recipe.name, self.net.landmarks)
+        self.augment = read_augment(self.options.augment, self.recipe.name, self.scheme)
         self.rows = self.examples.sampler(phase.mix)
+        self.eyes = eyes_of(self.scheme) if self.options.lids or self.augment.swap else []
+        self.donors = Donors(self.examples.sampler(self.options.donors or phase.mix), self.eyes)
+        for layer in self.net.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.train(not self.options.freeze_norms)
         self.shape_rows = self.examples.sampler(self.options.shape) if self.options.shape else None
         if self.shape_rows and self.options.crop["rule"] != "square":
             raise InputError(f"{self.recipe.name}: options.shape needs the square crop, which keeps angles")
+
+    def _draw(self, rows: Tensor, turn: Tensor | float = 0.0) -> Batch:
+        options = self.options
+        return draw_batch(self.examples, rows, options.crop, options.size, self.augment, turn, self.donors)
 
     def loss(self) -> Tensor:
         net, options = self.net, self.options
         rows = self.rows(self.recipe.batch)
         rejects = bool(options.scenes) and net.face is not None
-        turned = chance(options.turned if rejects else 0.0, rows)
+        turned = chance(options.turned if rejects or self.inherited else 0.0, rows)
         turn = turned * uniform(math.radians(80), math.radians(280), len(rows), like=rows)
-        batch = draw_batch(self.examples, rows, options.crop, options.size, self.augment, turn)
-        images = net.normalise(as_pixels(batch.images))
+        batch = self._draw(rows, turn)
+        crops = batch.images
+        if self.inherited:
+            some = rows[: math.ceil(SHARE * len(rows))]
+            crops = torch.cat([crops, self.inherited.surroundings(some, options.size, self.augment)])
+        images = net.normalise(as_pixels(crops))
         with self.autocast():
             outputs, face_logit = net.detect(
                 images, None if net.generators is None else net.generators(images)
             )
-        outputs = [output.to(torch.float32, memory_format=torch.contiguous_format) for output in outputs]
+        outputs = [output[: len(rows)].float().contiguous() for output in outputs]
         cells = outputs[0].shape[3]
         truth, visible = losses.to_cells(batch.points, options.size, cells), batch.visible & ~turned[:, None]
         if options.loss == "squared":
@@ -175,6 +221,8 @@ class LandmarkTask(Task):
         if rejects:
             is_face = self.examples.is_face[rows] & ~turned
             loss = loss + F.binary_cross_entropy_with_logits(face_logit.float(), is_face.float())
+        elif self.inherited:
+            loss = loss + self.inherited.loss(face_logit.float(), crops, ~turned)
         return loss
 
     def _through_decode(
@@ -191,7 +239,10 @@ class LandmarkTask(Task):
         )
         for earlier in heatmaps[:-1]:
             each = each + 0.2 * losses.cell_loss(earlier, truth)
-        return (each * visible).sum() / visible.sum().clamp(min=1)
+        loss = (each * visible).sum() / visible.sum().clamp(min=1)
+        if self.options.lids:
+            loss = loss + self.options.lids * gap_error(last.offset / unit, visible, self.eyes)
+        return loss
 
     def _decode_rule(self) -> dict[str, Any]:
         score = (
@@ -202,31 +253,31 @@ class LandmarkTask(Task):
         return {"factor": self.options.factor, **score}
 
     @torch.no_grad()
-    def _peaks(self, net: SAN, images: Tensor, factor: int) -> Tensor:
-        rule = {**self._decode_rule(), "factor": factor}
-        return decode(net(as_pixels(images))[0], self.options.size, rule)[0]
+    def _peaks(self, net: SAN, images: Tensor) -> Tensor:
+        return losses.peaks(net(as_pixels(images))[0], self.options.size, self.options.factor)[0]
+
+    def _plain(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The crops that prediction takes for these rows' true boxes, and their transforms."""
+        examples, size = self.examples, self.options.size
+        transforms = plain_affines(examples.tight[rows], self.options.crop, size)
+        images = examples.bank.sample(examples.picture[rows], transforms, size)
+        return in_style(images, self.augment.style), transforms
 
     def validate(self, net: SAN, shape: ShapeModel | None = None) -> float:
         """NME with given boxes, in the style that is trained on."""
-        examples, size = self.examples, self.options.size
-        errors = []
+        examples, errors = self.examples, []
         for rows in examples.validation.split(64):
-            transforms = plain_affines(examples.tight[rows], self.options.crop, size)
-            images = in_style(
-                examples.bank.sample(examples.picture[rows], transforms, size), self.augment.style
-            )
-            points = to_picture(transforms, self._peaks(net, images, self.options.factor)).cpu().numpy()
-            truth, visible = examples.points[rows, 0], examples.visible[rows, 0]
-            errors.append(nme(shape(points) if shape else points, truth.cpu().numpy(), visible.cpu().numpy()))
+            images, transforms = self._plain(rows)
+            points = to_picture(transforms, self._peaks(net, images)).cpu().numpy()
+            truth, visible = examples.points[rows, 0].cpu().numpy(), examples.visible[rows, 0].cpu().numpy()
+            sizes = face_sizes(truth, visible, self.scheme)
+            errors.append(nme(shape(points) if shape else points, truth, visible, sizes))
         return float(np.nanmean(np.concatenate(errors)))
 
     def calibration(self) -> np.ndarray:
         """Training crops that set the int8 ranges."""
         torch.manual_seed(self.recipe.seed)
-        batch = draw_batch(
-            self.examples, self.rows(CALIBRATION_CROPS), self.options.crop, self.options.size, self.augment
-        )
-        return as_pixels(batch.images).cpu().numpy()
+        return as_pixels(self._draw(self.rows(CALIBRATION_CROPS)).images).cpu().numpy()
 
     def _shape(self, rows: Sampler) -> np.ndarray:
         """The shape model, from the network's errors on crops like those of the last phase."""
@@ -234,21 +285,32 @@ class LandmarkTask(Task):
         options, found, truth = self.options, [], []
         faces = np.isin(self.examples.sources, list(options.shape)).sum()
         for part in rows(min(SHAPE_CROPS, 2 * int(faces))).split(64):
-            batch = draw_batch(self.examples, part, options.crop, options.size, self.augment)
+            batch = self._draw(part)
             whole = batch.visible.all(1)
-            found.append(self._peaks(self.net, batch.images, min(options.factor, SHAPE_FACTOR))[whole])
+            found.append(self._peaks(self.net, batch.images)[whole])
             truth.append(batch.points[whole])
         return fit_shape(torch.cat(found).cpu().numpy(), torch.cat(truth).cpu().numpy())
 
+    def _rejection(self) -> dict[str, float] | None:
+        """How prediction should weigh the face head, if it has learnt."""
+        if self.inherited:
+            torch.manual_seed(self.recipe.seed)
+            faces = self._plain(self.examples.validation[:CHECKED])[0]
+            return (
+                self.inherited.settings if self.inherited.holds(self.net, faces, self.options.size) else None
+            )
+        return (
+            {"weight": 0.5, "threshold": 0.5} if self.options.scenes and self.net.face is not None else None
+        )
+
     def write(self, folder: Path) -> None:
-        count, options = self.net.landmarks, self.options
-        rejects = bool(options.scenes) and self.net.face is not None
+        options = self.options
         meta = {
-            "landmarks": {"scheme": scheme_for(count).name, "count": count},
+            "landmarks": self.landmarks,
             "input_size": options.size,
             "crop": options.crop,
             "decode": self._decode_rule(),
-            "rejection": {"weight": 0.5, "threshold": 0.5} if rejects else None,
+            "rejection": self._rejection(),
         }
         (folder / SHAPE).unlink(missing_ok=True)  # an earlier run's is of another network
         if self.shape_rows:

@@ -28,12 +28,26 @@ def bicubic_weights(places: Tensor, cells: int) -> Tensor:
     return places.new_zeros(*places.shape, cells).scatter_add_(-1, index, taps)
 
 
+def peaks(heatmaps: Tensor, size: int, factor: int) -> tuple[Tensor, Tensor]:
+    """The decode's (N, K, 2) crop points and their heights, searched only within a cell of the best cell."""
+    heatmaps, cells = heatmaps.float().contiguous(), heatmaps.shape[3]
+    best = heatmaps.flatten(2).argmax(2)
+    cell = torch.stack([best % cells, best // cells], dim=2)
+    samples = cell[..., None] * factor + torch.arange(2 * factor, device=best.device) - factor // 2
+    places = (samples.clamp(0, cells * factor - 1) + 0.5) / factor
+    along_x, along_y = bicubic_weights(places - 0.5, cells).unbind(2)
+    height, index = (along_y @ heatmaps @ along_x.mT).flatten(2).max(2)
+    chosen = torch.stack([index % (2 * factor), index // (2 * factor)], dim=2)
+    return places.gather(3, chosen[..., None])[..., 0] * (size / cells) - 0.5, height
+
+
 class SurfaceLoss(NamedTuple):
     """(N, K) each."""
 
     loss: Tensor
     peak: Tensor  # the surface's highest value
     miss: Tensor  # from that peak to the truth, in cells; no gradient
+    offset: Tensor  # (N, K, 2) from the truth to the soft peak, in cells
 
 
 def surface_loss(
@@ -58,13 +72,13 @@ def surface_loss(
     coarse = logits.masked_fill(near_y[..., None] & near_x[..., None, :], EXCLUDED).flatten(2)
     total = torch.logaddexp(fine.logsumexp(2), coarse.logsumexp(2) - 2 * math.log(spacing))
     loss = total - (torch.softmax(squared / (-2 * sigma**2), dim=2) * fine).sum(2)
+    soft = torch.softmax(fine * 2, dim=2).unflatten(2, (SAMPLES, SAMPLES))
+    offset = torch.stack([(soft.sum(2) * offset_x).sum(2), (soft.sum(3) * offset_y).sum(2)], dim=2)
     if pull:
-        soft = torch.softmax(fine * 2, dim=2).unflatten(2, (SAMPLES, SAMPLES))
-        away = (soft.sum(2) * offset_x).sum(2).square() + (soft.sum(3) * offset_y).sum(2).square()
-        loss = loss + pull * (away + 1e-4).sqrt() / spacing
+        loss = loss + pull * (offset.square().sum(2) + 1e-4).sqrt() / spacing
     (peak, best), elsewhere = fine.max(2), coarse.amax(2)
     miss = squared.gather(2, best[..., None])[..., 0].sqrt().masked_fill(elsewhere > peak, SAMPLES * spacing)
-    return SurfaceLoss(loss, torch.maximum(peak, elsewhere), miss)
+    return SurfaceLoss(loss, torch.maximum(peak, elsewhere), miss, offset)
 
 
 def cell_loss(logits: Tensor, truth: Tensor) -> Tensor:

@@ -108,6 +108,15 @@ def test_the_loss_samples_the_decodes_own_surface():
     )
 
 
+def test_the_quick_search_finds_the_decodes_peaks():
+    places, line = torch.rand(2, 30, 2, 1) * 9 - 1, torch.arange(8)  # some lie beyond the border
+    along_x, along_y = (line - places).square().unbind(2)
+    maps = (-(along_y[..., None] + along_x[..., None, :]) / 3).exp() * 20
+    points, heights = losses.peaks(maps, 64, 16)
+    cells, wanted = reference_peaks(maps, 16)
+    assert torch.allclose(heights, wanted, atol=1e-4) and torch.equal(points, (cells + 0.5) / 2 - 0.5)
+
+
 def test_minimising_the_surface_loss_puts_the_decoded_peak_on_the_truth():
     truth, logits = torch.rand(1, 20, 2) * 5 + 1, torch.zeros(1, 20, 8, 8, requires_grad=True)
     optimizer = torch.optim.Adam([logits], lr=0.3)

@@ -39,10 +39,16 @@ class HostTraffic(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("kind", ["rejection", "teacher", "squared", "finder"])
+@pytest.mark.parametrize("kind", ["rejection", "eyes", "teacher", "squared", "finder"])
 def test_a_step_reaches_every_weight_and_never_the_host(kind, toy_data, toy_recipe, tmp_path):
     settings = {
         "rejection": ["options.scenes=scenes.txt"],
+        "eyes": [
+            "start=san-tiny",
+            "model={}",
+            "options.lids=1",
+            "options.augment={swap=0.5,cut=0.5,dim=0.5}",
+        ],
         "teacher": [TEACHER, "model.face_head=false"],
         "squared": ["options.loss=squared", "model.face_head=false"],
     }

@@ -84,7 +84,7 @@ class AgentsTask(Task):
 
     def begin(self, phase: Phase) -> None:
         self.options = self.read_options(Options, phase)
-        self.augment = read_augment(self.options.augment, self.recipe.name, self.scheme.count)
+        self.augment = read_augment(self.options.augment, self.recipe.name, self.scheme)
         self.rows = self.examples.sampler(phase.mix)
 
     def loss(self) -> Tensor:
