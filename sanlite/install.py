@@ -33,6 +33,7 @@ EXTRAS = {
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 _OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
 _NO_CUDA = "macOS has no CUDA; use device='cpu'"
+_JETSON_GPU = "on a Jetson, use backend='tensorrt'"
 _JETSON = "a Jetson's GPU packages come from JetPack; in a clone of sanlite, run export/jetson/install.sh"
 
 
@@ -57,14 +58,17 @@ def driver_cuda() -> tuple[int, int] | None:
 
 def pip(*arguments: str) -> str:
     """A command for this very Python, whose environment may not be the shell's."""
-    if arguments[0] == "install" and "--no-deps" not in arguments and TEGRA_RELEASE.exists():
+    resolves = arguments[0] == "install" and "--no-deps" not in arguments
+    if resolves and TEGRA_RELEASE.exists() and installed().get("numpy", "").startswith("1."):
         arguments += ("numpy<2",)  # JetPack's OpenCV does not import under numpy 2
     words = (sys.executable, "-m", "pip", *arguments)
     return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
 
 
 def cure(extra: str) -> str:
-    """How to get the packages of an extra here."""
+    """How to get the packages of an extra here, or "torch-gpu"."""
+    if extra == "torch-gpu":
+        return _torch_gpu_cure()
     if f"{extra}-cu12" in EXTRAS:
         if sys.platform == "darwin":
             return _NO_CUDA
@@ -75,12 +79,23 @@ def cure(extra: str) -> str:
     return f"run: {pip('install', *EXTRAS[extra])}"
 
 
+def _torch_gpu_cure() -> str:
+    """PyPI's PyTorch has CUDA only on Linux, and that is CUDA 13."""
+    if sys.platform == "darwin":
+        return _NO_CUDA
+    if TEGRA_RELEASE.exists():
+        return _JETSON_GPU
+    if sys.platform == "linux" and (driver_cuda() or (13,)) >= (13,):
+        return cure("export")
+    return f"install a build for this system and driver from pytorch.org, then {cure('export')}"
+
+
 def onnxruntime_gpu_cure() -> str:
     """How to swap ONNX Runtime's CPU build for its GPU build, or why PyPI has none for this machine."""
     if sys.platform == "darwin":
         return _NO_CUDA
     if TEGRA_RELEASE.exists():
-        return "on a Jetson, use backend='tensorrt'"
+        return _JETSON_GPU
     cuda = driver_cuda()
     if cuda is None:
         return "no NVIDIA driver was found either; check that `nvidia-smi` works, or use device='cpu'"

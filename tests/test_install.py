@@ -10,7 +10,7 @@ import sys
 import pytest
 from packaging.requirements import Requirement
 
-from sanlite import BackendError, install
+from sanlite import BackendError, Detector, install
 from sanlite.backends.cuda.driver import open_device
 from sanlite.evaluation.doctor import clashes
 from tests.backends.cuda.standin import driver_library
@@ -101,7 +101,9 @@ def test_the_swap_fits_the_driver_and_removes_nothing_until_a_wheel_is_found(mac
 
 
 def test_no_cure_hides_jetpacks_opencv_or_fetches_cuda_for_a_mac(machine):
-    machine(jetson=True, cpu="aarch64", cuda=(12, 6))
+    machine(jetson=True, packages={"numpy": "2.2.6"})  # so JetPack's OpenCV is not the one in use
+    assert "numpy" not in install.cure("onnx")
+    machine(jetson=True, cpu="aarch64", cuda=(12, 6), packages={"numpy": "1.26.4"})
     for extra in ("onnx", "export", "train", "eval", "ray"):
         assert commands(install.cure(extra)) == [["install", *install.EXTRAS[extra], "numpy<2"]]
     (clash,) = clashes({"opencv-python": "4", "opencv-python-headless": "4"})
@@ -111,6 +113,24 @@ def test_no_cure_hides_jetpacks_opencv_or_fetches_cuda_for_a_mac(machine):
         assert install.cure(extra).endswith("export/jetson/install.sh")
         machine(system="darwin")
         assert "pip" not in install.cure(extra)
+
+
+@pytest.mark.parametrize("model", ["san-tiny", "agents"])
+@pytest.mark.parametrize(
+    ("where", "cure"),
+    [
+        ({}, 'run: "/my env'),
+        ({"cuda": (12, 4)}, "install a build .* from pytorch.org"),
+        ({"system": "win32"}, "install a build .* from pytorch.org"),
+        ({"system": "darwin"}, "macOS has no CUDA"),
+        ({"jetson": True}, "on a Jetson, use"),
+    ],
+)
+def test_pypis_torch_is_the_cure_only_where_it_runs_on_the_gpu(machine, monkeypatch, model, where, cure):
+    machine(**where)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(BackendError, match=rf"cannot import torch \(.*\); {cure}"):
+        Detector(model, "torch", "cuda")
 
 
 def test_cuda_13_packages_on_an_older_driver_are_refused_with_the_swap(machine):

@@ -59,7 +59,7 @@ def _needs_torch(bundle: Bundle, backend: str) -> bool:
 def _on_torch(
     bundle: Bundle, finder: Bundle, index: int | None, precision: str, threads: int | None
 ) -> AgentsBackend:
-    require("torch", "export")
+    require("torch", "export" if index is None else "torch-gpu")
     from sanlite.agents.torch import torch_runtime
 
     return AgentsBackend(bundle, torch_runtime(bundle, finder, index, precision, threads))

@@ -103,7 +103,7 @@ def open_gpu(
         return TensorRTBackend(bundle, finder, index, precision, cache_dir)
     precision = "fp16" if precision == "auto" else precision
     if backend == "torch":
-        require("torch", "export")
+        require("torch", "torch-gpu")
         from sanlite.backends.torch.cuda import TorchCudaBackend
 
         return TorchCudaBackend(bundle, finder, index, precision, cache_dir)
