@@ -14,7 +14,8 @@ from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
 from sanlite.bundle import open_bundle, open_finder
 from sanlite.cli.options import finder_option
-from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
+from sanlite.errors import SanliteError, require
+from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare, refusal
 from sanlite.files import atomic, check_free
 from sanlite.pipeline.checks import check_model
 
@@ -61,11 +62,32 @@ def command(model: str, device: str, finder: str | None, report: Path | None, ov
     for backend, where in [*on_cpu, *on_gpu, ("auto", "auto")]:
         outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto", *settings), reference)
         _show(outcomes, "auto" if backend == "auto" else f"{backend}, {where}", outcome)
+    if (bundle.folder / "pipeline.engine").exists():
+        _show(outcomes, "pipeline.engine", attempt_apart(model, device, finder, run=_attempt_pipeline))
     if report:
         about = {"name": bundle.meta.get("name"), "digest": bundle.digest}
         _write(report, outcomes, hardware=machine, versions=installed, clashes=clashing, model=about)
     if reference.state != "ok" or any(outcome.state == "FAILED" for outcome in outcomes.values()):
         raise SystemExit(1)
+
+
+def _attempt_pipeline(model: str, device: str, finder: str | None) -> Outcome:
+    """No Detector opens this engine, so one that was built without a GPU gets its check here."""
+    try:
+        require("onnx", "onnx")
+        from sanlite.export.engine import check_built
+
+        result = check_built(
+            open_bundle(model), open_finder(finder, model), int(device.partition(":")[2] or 0)
+        )
+    except SanliteError as error:
+        return refusal(error)
+    if not result:
+        return Outcome("unavailable", "it runs, but the test frame shows no face to check its points on")
+    detail = (
+        f"{result['check']['errors']['points']:.2f}% of eye distance from the same graph in fp32 on the CPU"
+    )
+    return Outcome("ok", detail, None, {"self_check": result["check"]})
 
 
 def _show(outcomes: dict[str, Outcome], label: str, outcome: Outcome) -> None:

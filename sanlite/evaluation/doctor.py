@@ -2,7 +2,7 @@
 
 import logging
 import multiprocessing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -48,6 +48,10 @@ def clashes(installed: Mapping[str, str]) -> Iterator[str]:
         yield fault
 
 
+def refusal(error: SanliteError) -> Outcome:
+    return Outcome("FAILED" if isinstance(error, SelfCheckError) else "unavailable", str(error))
+
+
 def attempt(
     model: str,
     image: Path,
@@ -64,7 +68,7 @@ def attempt(
     try:
         detector = Detector(model, backend, device, precision, finder=finder)
     except SanliteError as error:
-        return Outcome("FAILED" if isinstance(error, SelfCheckError) else "unavailable", str(error))
+        return refusal(error)
     with detector:
         faces, found = detector.predict(image, PORTRAIT_BOX), detector.predict(image)
         took = detector.backend
@@ -78,13 +82,13 @@ def attempt(
     return Outcome("ok", detail, faces.points, measured)
 
 
-def attempt_apart(*arguments: Any) -> Outcome:
+def attempt_apart(*arguments: Any, run: Callable[..., Outcome] = attempt) -> Outcome:
     """`attempt` in its own process: mismatched CUDA libraries crash, and those of one runtime hide others."""
     # Each line gives its backend's cause, so the warning of a fall to the CPU would only repeat them.
     quiet = logging.getLogger("sanlite.select").setLevel, (logging.ERROR,)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *quiet) as pool:
         try:
-            return pool.submit(attempt, *arguments).result()
+            return pool.submit(run, *arguments).result()
         except BrokenProcessPool:
             return Outcome("FAILED", "it crashed; reinstall its packages, in versions made for this driver")
         except Exception as error:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +43,13 @@ def build_folder(
             _copy(finder, folder / OWN_FINDER)
         for spec in specs:
             log.warning("Building %s.engine with %s for %s.", spec.role, library.name, gpu or "RTX cards")
+            record = {**spec.key(library, gpu), **spec.describe()}
             if target is None:
                 plan = spec.build(library, None)
             else:
                 plan, loaded = Engines(library, target, folder, folder).build(spec)
-                loaded.close()
-            record = {**spec.key(library, gpu), **spec.describe()}
+                with closing(loaded):
+                    record |= spec.check(loaded)
             cache.write_engine(folder / f"{spec.role}.engine", plan, record)
         if target is not None:
             cache.write_record(folder / cache.CHECK, _self_check(folder, finder, target.index, precision))

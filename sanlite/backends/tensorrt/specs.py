@@ -5,6 +5,7 @@ from typing import Any
 
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.library import Library
+from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.bundle import Bundle
 from sanlite.graphs import check_graphs, variant
 
@@ -68,6 +69,10 @@ class EngineSpec:
 
     def build(self, library: Library, gpu: str | None) -> bytes:
         return build_engine(library, self.graph(), self.profiles(), gpu)
+
+    def check(self, network: EngineNetwork) -> dict[str, Any]:
+        """Check an engine that no Detector runs, and give what to add to its record. See selfcheck.py."""
+        return {}
 
 
 def engine_specs(bundle: Bundle, precision: str, decode: str) -> list[EngineSpec]:

@@ -7,6 +7,7 @@ def standin(monkeypatch):
     from sanlite.backends.cuda import pipeline
     from sanlite.backends.tensorrt import backend, folder
     from sanlite.backends.tensorrt.library import Library
+    from sanlite.export import engine
     from tests.backends.cuda.standin import StandInDevice
     from tests.backends.tensorrt import standin_tensorrt
 
@@ -20,9 +21,9 @@ def standin(monkeypatch):
             return device
 
         library = Library(standin_tensorrt.module(rtx, version))
-        for module in (backend, folder):
+        for module in (backend, engine, folder):
             monkeypatch.setattr(module, "open_library", lambda: library)
-        for module in (backend, folder, pipeline):
+        for module in (backend, engine, folder, pipeline):
             monkeypatch.setattr(module, "open_device", open_standin)
         monkeypatch.setattr("sanlite.backends.select._has_driver", lambda: True)
         return standin_tensorrt.world

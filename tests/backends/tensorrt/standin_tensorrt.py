@@ -201,7 +201,7 @@ class ICudaEngine:
         return TensorIOMode.INPUT if name in self._profiles[0] else TensorIOMode.OUTPUT
 
     def get_tensor_dtype(self, name: str):
-        return {"tensor(float)": np.float32, "tensor(float16)": np.float16}[self._tensors[name].type]
+        return {"float": np.float32, "float16": np.float16, "int32": np.int32}[self._tensors[name].type[7:-1]]
 
     def get_tensor_profile_shape(self, name: str, index: int):
         return self._profiles[index][name]
@@ -214,6 +214,8 @@ class ICudaEngine:
 
 
 class IExecutionContext:
+    _batched = True
+
     def __init__(self, engine, options):
         assert getattr(options, "_strategy", options) == ExecutionContextAllocationStrategy.USER_MANAGED
         self._engine, self._options, self._profile, self._addresses = engine, options, 0, {}
@@ -233,11 +235,13 @@ class IExecutionContext:
         assert all(a <= n <= b for a, n, b in zip(smallest, shape, largest, strict=True))
         self._input, self._shape = name, shape
         # A run on a single image gives the outputs' shapes.
-        self._examples = self._run(np.zeros((1, *shape[1:]), np.uint8))
+        self._batched = len(shape) == 4
+        self._examples = self._run(np.zeros((1, *shape[1:]) if self._batched else shape, np.uint8))
         return not fails("set_input_shape")
 
     def get_tensor_shape(self, name: str):
-        return (self._shape[0], *self._examples[name].shape[1:])
+        shape = self._examples[name].shape
+        return (self._shape[0], *shape[1:]) if self._batched else shape
 
     def set_tensor_address(self, name: str, ptr: int):
         self._addresses[name] = ptr

@@ -6,10 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from sanlite import BackendError, Detector
 from sanlite.assets import PORTRAIT, PORTRAIT_EYES
 from sanlite.backends.tensorrt import cache, selfcheck
+from sanlite.cli import doctor as cli
+from sanlite.cli.main import main
 from sanlite.evaluation import doctor
 from sanlite.evaluation.metrics import face_sizes
 from tests.backends.tensorrt.test_folder import build, contents, without_a_gpu
@@ -110,6 +113,28 @@ def test_a_folder_with_no_check_gets_one_on_each_gpu_and_is_left_alone(standin, 
     with pytest.raises(BackendError, match=r"on another .* failed the self-check"):
         is_checked()
     assert contents(out) == before and len(world.builds) == 2
+
+
+def test_the_whole_pipelines_engine_is_checked_by_its_build_and_by_the_doctor(standin, tmp_path, monkeypatch):
+    world, out = standin(), tmp_path / "built"
+    assert build(out, "--frame", "160x128", "--max-faces", "1", "--precision", "fp16").exit_code == 0
+    assert cache.read_record(out / "pipeline.engine")["check"]["passed"]
+    monkeypatch.setattr(
+        cli, "attempt_apart", lambda *given, run=None: run(*given) if run else doctor.Outcome("ok", "")
+    )
+    for spoil, finding in [
+        (world.spoil, "ok +0.[0-9]+% of eye distance"),
+        (spoiling("count", np.zeros_like), "FAILED .*the confidences are"),
+        (spoiling("points", lambda points: points + np.array([1, 0])), r"FAILED .*the points are 3\.\d%"),
+    ]:
+        world.spoil = spoil
+        result = CliRunner().invoke(main, ["doctor", "--model", str(out)])
+        assert re.search(f"pipeline.engine +{finding}", result.stdout), result.output
+        assert result.exit_code == finding.startswith("FAILED")
+    result = build(tmp_path / "other", "--frame", "160x128", "--max-faces", "1")
+    assert "pipeline.engine in fp32 failed" in result.output and not (tmp_path / "other").exists()
+    del result  # its traceback holds the frames that ran the engine
+    assert_all_freed(world)
 
 
 def test_writers_that_race_leave_a_whole_record(tmp_path):
