@@ -84,6 +84,16 @@ def load_image(source: Any, channels: str = "bgr") -> Frame:
     return _from_array(array, channels)
 
 
+def on_host(frame: Frame, reader: str) -> np.ndarray:
+    """The frame, for a `reader` that works on the CPU."""
+    if not isinstance(frame, np.ndarray):
+        raise InputError(
+            f"the image is in GPU memory, but {reader} reads the host's here: copy it there, "
+            "or predict with backend='tensorrt' or 'torch' and device='cuda'"
+        )
+    return frame
+
+
 def read_image(path: StrPath) -> np.ndarray:
     """Decode an image file, whatever its extension, to upright uint8 BGR."""
     try:

@@ -14,7 +14,7 @@ from sanlite import geometry
 from sanlite.agents.backend import AgentsBackend
 from sanlite.detector import Detector
 from sanlite.errors import InputError
-from sanlite.image import load_image
+from sanlite.image import load_image, on_host
 from sanlite.pipeline.checks import check_landmarks
 from sanlite.pipeline.pipeline import FrameCandidates
 
@@ -32,7 +32,7 @@ def draw_paths(
     if not isinstance(backend, AgentsBackend):
         raise InputError(f"only agents have paths; expected Detector('agents'), got {detector!r}")
     wanted = None if landmarks is None else check_landmarks(landmarks, backend.search.layout.count)
-    frame = backend.on_host(load_image(image))
+    frame = on_host(load_image(image), "draw_paths")
     recorder = copy.copy(backend)  # other threads may be using the Detector
     recorder.paths = []
     pipeline = replace(detector.pipeline, backend=recorder)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sanlite.backends.peaks import Peak, decode_peaks
-from sanlite.errors import InputError
 from sanlite.image import Frame
 
 
@@ -65,12 +64,3 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free what the runtime holds. Closing twice is harmless."""
-
-    def on_host(self, frame: Frame) -> np.ndarray:
-        """The frame, for a backend that crops on the CPU."""
-        if not isinstance(frame, np.ndarray):
-            raise InputError(
-                f"the image is in GPU memory, but {self.name} on {self.device} reads the host's: "
-                "copy it there, or use backend='tensorrt' or 'torch' with device='cuda'"
-            )
-        return frame

@@ -9,7 +9,7 @@ import numpy as np
 from sanlite import geometry
 from sanlite.backends.base import Backend, Located, View
 from sanlite.bundle import Bundle
-from sanlite.image import Frame
+from sanlite.image import Frame, on_host
 
 
 class HostBackend(Backend):
@@ -29,7 +29,7 @@ class HostBackend(Backend):
         """Points in crop pixels, scores and face logits for uint8 (N, S, S, 3)."""
 
     def find(self, frame: Frame, view: View) -> np.ndarray:
-        pixels = self.on_host(frame)
+        pixels = on_host(frame, self.name)
         affine, width, height, padded_width, padded_height = view
         padded = np.empty((1, padded_height, padded_width, 3), np.uint8)
         padded[0, height:] = padded[0, :height, width:] = 0
@@ -64,7 +64,7 @@ class HostBackend(Backend):
         size = self.size
         crops = np.empty((len(frames), size, size, 3), np.uint8)
         for index, frame in enumerate(frames):
-            geometry.crop(self.on_host(frame), affines[index], size, size, crops[index])
+            geometry.crop(on_host(frame, self.name), affines[index], size, size, crops[index])
         return crops
 
     def warmup(self) -> None:

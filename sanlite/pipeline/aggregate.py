@@ -4,10 +4,10 @@ import numpy as np
 
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle
-from sanlite.errors import BundleError, InputError
+from sanlite.errors import BundleError
 from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.graphs import AGGREGATE_GRAPH
-from sanlite.image import Frame
+from sanlite.image import Frame, on_host
 
 
 def aggregate_faces(bundle: Bundle, frame: Frame, points: np.ndarray) -> np.ndarray:
@@ -16,8 +16,7 @@ def aggregate_faces(bundle: Bundle, frame: Frame, points: np.ndarray) -> np.ndar
         raise BundleError(
             f"{bundle.meta['name']} has no {AGGREGATE_GRAPH}; use a model with generators, such as 'san'"
         )
-    if not isinstance(frame, np.ndarray):
-        raise InputError("the image is in GPU memory, but aggregate runs on the CPU: copy it to the host")
+    frame = on_host(frame, "aggregate")
     size = bundle.landmarks.crop.size
     session = Session(bundle.read(AGGREGATE_GRAPH), threads=1)
     faces = np.empty((len(points), size, size, 3), np.uint8)

@@ -19,6 +19,7 @@ FINDER = FinderModel(candidate_threshold=0.1, threshold=0.8, landmark_shift=0.25
 
 
 class StandInSquareFinder(HostBackend):
+    name = "stand-in"
     run_landmarks = close = None
 
     def __init__(self):

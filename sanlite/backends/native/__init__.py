@@ -14,7 +14,7 @@ from sanlite.backends.peaks import STRIDE, Peak
 from sanlite.bundle import LAYERS, Bundle
 from sanlite.errors import BackendError, BundleError, SanliteError
 from sanlite.graphs.layers import NONE, read_layers
-from sanlite.image import Frame
+from sanlite.image import Frame, on_host
 
 try:
     if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class NativeBackend(Backend):
         return {"resize": resize, "crop": crop, "decode": decode}
 
     def _pixels(self, frame: Frame) -> np.ndarray:
-        pixels = np.ascontiguousarray(self.on_host(frame))
+        pixels = np.ascontiguousarray(on_host(frame, self.name))
         if 1 in pixels.shape:  # a sample reads 2x2 pixels, and all outside a frame is black anyway
             return np.pad(pixels, ((0, 1), (0, 1), (0, 0)))
         return pixels
