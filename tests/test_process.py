@@ -63,6 +63,7 @@ def test_eight_threads_give_the_serial_results(frames):
         assert_serial(list(pool.map(detector.predict, frames * 4)), detector, frames * 4)
 
 
+@pytest.mark.slow
 def test_a_spawned_pool_gives_the_serial_results(tiny, frames):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert_serial(pool.map_async(tiny.predict, frames).get(120), tiny, frames)
@@ -78,6 +79,7 @@ def test_a_pickle_keeps_the_settings_and_finds_its_folder(tiny, portrait, tmp_pa
     assert len(copy.predict(np.hstack([portrait, portrait])[::-1])) == 1
 
 
+@pytest.mark.slow
 @linux
 def test_a_forked_child_predicts_closes_and_exits(run):
     run("""
@@ -115,6 +117,7 @@ def test_a_forked_child_predicts_with_torch(portrait):
     assert child.exitcode == 0
 
 
+@pytest.mark.slow
 @linux
 def test_memory_is_flat(run):
     # A leak of one result a call, or of one session a Detector, is several times these limits.
@@ -142,6 +145,7 @@ def test_memory_is_flat(run):
     """)
 
 
+@pytest.mark.slow
 @linux
 def test_a_first_result_needs_no_framework_network_or_home(run, tmp_path):
     home = tmp_path / "home"

@@ -20,6 +20,7 @@ def clip(tmp_path, portrait, tiny):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="pins cores")
 def test_a_contestant_does_every_job_in_its_own_process(clip, monkeypatch, tmp_path):
     monkeypatch.setattr(speed, "TURN_SECONDS", 0)

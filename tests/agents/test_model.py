@@ -58,6 +58,7 @@ def test_the_portrait_gets_its_points_with_and_without_a_box(agents, portrait, r
         assert ((faces.scores > 0) & (faces.scores <= 1)).all()
 
 
+@pytest.mark.slow
 def test_error_on_real_faces_and_scores_that_foretell_it(agents, data):
     result = evaluate(agents, read_annotations(data / "300w/lfpw/testset")[:60])
     assert result.errors.mean() < 7
@@ -97,6 +98,7 @@ def test_a_blank_box_gives_finite_points_and_low_scores(agents, portrait, refere
     assert blank.scores.mean() < agents.predict(portrait, reference[1]).scores.mean() - 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "pixels", "agreement"),
     [("fp32", 1e-3, 0.999), ("fp16", 0.05, 0.97), ("int8", 0.7, 0.8)],
@@ -134,6 +136,7 @@ def test_steps_stay_under_the_papers(agents, crops):
     assert 2 <= agents.backend.search.run(Pyramid(crops)).steps.mean() <= 12.77
 
 
+@pytest.mark.slow
 def test_it_pickles_tracks_and_imports_no_torch(agents, portrait, portrait_path):
     assert (
         pickle.loads(pickle.dumps(agents)).predict(portrait).points == agents.predict(portrait).points

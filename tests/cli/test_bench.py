@@ -15,6 +15,7 @@ def run(*arguments):
     return CliRunner().invoke(main, ["bench", *quick, *map(str, arguments)])
 
 
+@pytest.mark.slow
 def test_a_row_for_each_combination_with_hardware_and_versions(tmp_path):
     out = tmp_path / "bench.json"
     result = run("--precision", "int8", "--precision", "fp32", "--batch", 1, "--batch", 3, "--out", out)

@@ -112,6 +112,7 @@ def test_eval_reads_back_what_predict_wrote(out):
     assert row["nme"] < (1.2 if "xml" in out else 0.02)  # dlib's whole pixels
 
 
+@pytest.mark.slow
 def test_eval_gives_a_known_error_by_landmark_and_plots_it(tiny):
     points = tiny.predict("photos/a.jpg").points[0]
     points[8, 1] += 0.68 * np.linalg.norm(points[36] - points[45])

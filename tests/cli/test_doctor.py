@@ -24,6 +24,7 @@ def in_this_process(monkeypatch):
 
 
 @pytest.mark.skipif(has_gpu(), reason="shows what happens without a GPU")
+@pytest.mark.slow
 def test_without_a_gpu_each_gpu_backend_has_its_cure_on_screen_and_in_the_report(
     in_this_process, tmp_path, monkeypatch
 ):
@@ -72,6 +73,7 @@ class Crash:
         return os._exit, (11,)
 
 
+@pytest.mark.slow
 def test_attempts_run_apart_and_a_crash_is_a_finding(portrait_path, tmp_path):
     assert doctor.attempt_apart("san-tiny", portrait_path, *doctor.REFERENCE).points.shape == (1, 68, 2)
     assert "crashed" in doctor.attempt_apart(Crash(), portrait_path, *doctor.REFERENCE).detail

@@ -61,6 +61,7 @@ def test_standard_output_max_frames_and_no_smoothing(clip):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupt_leaves_whole_lines_and_a_playable_video(clip, tmp_path, number):
     # The pipe holds about 40 lines, so the command cannot finish before the signal.
     command = [sys.executable, "-m", "sanlite", "track", clip, "--draw", tmp_path / "drawn.mp4", *MODEL]

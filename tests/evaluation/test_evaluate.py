@@ -106,6 +106,7 @@ def test_finder_measures(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_label_stays_text_in_the_plot(tmp_path):
     evaluate.plot_ced({"_$a^$.csv": np.array([2, 6, np.inf])}, tmp_path / "ced.svg")
     assert "_$a^$.csv (AUC 0.333)" in (tmp_path / "ced.svg").read_text()

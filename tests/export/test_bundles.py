@@ -50,6 +50,7 @@ def test_each_variant_is_valid_and_gives_pytorchs_heatmaps(toy, crops, precision
 
 
 @pytest.mark.parametrize("streams", [["original"], ["aggregate"]])
+@pytest.mark.slow
 def test_either_stream_alone(tmp_path, write_weights, crops, streams):
     add_graphs(write_weights(tmp_path, {"streams": streams, "face_head": False}), crops)
     bundle = open_bundle(tmp_path)

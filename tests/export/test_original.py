@@ -24,6 +24,8 @@ from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 from tests.backends.tensorrt.real import build_widest, open_rtx
 
+pytestmark = pytest.mark.slow
+
 VGG = {0: 64, 2: 64, 5: 128, 7: 128, 10: 256, 12: 256, 14: 256, 17: 512, 19: 512, 21: 512}
 FUSED = [(128, 7)] * 3 + [(128, 3)] * 4 + [(128, 1), (69, 1)]
 
@@ -191,7 +193,6 @@ def test_a_cut_off_download_is_named(tmp_path, kept):
         import_original(path, tmp_path / "bundle")
 
 
-@pytest.mark.slow
 def test_the_papers_size_is_one_graph_too(paper, portrait):
     graph = Session(pipeline_graph(paper, open_bundle("finder"), "fp32"), 1)
     points, _, _, confidence = graph.run(None, {"image": portrait})

@@ -92,6 +92,7 @@ def test_the_quick_form_is_exact_on_a_single_peak(rng, factor):
     assert shortfall(bumps(rng.uniform(0, 15, (60, 2))).reshape(3, 20, 16, 16), "quick", factor).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_the_quick_form_differs_by_less_than_int8_does_on_real_faces(data):
     """Both are measured on the int8 network's surface: the quick search's peak, and the float network's."""
     bundle = open_bundle("san-tiny")

@@ -42,6 +42,7 @@ def crops(portrait):
     return np.stack([crop(portrait, affine, 128, 128) for affine in affines])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LANDMARKS)
 def test_every_variant_gives_pytorchs_points(name, crops):
     bundle = open_bundle(name)
@@ -63,6 +64,7 @@ def test_every_variant_gives_pytorchs_points(name, crops):
         np.testing.assert_allclose(face_logit, logit, atol=0.7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LANDMARKS)
 def test_int8_costs_little_on_real_faces(name, data):
     bundle, faces = open_bundle(name), read_annotations(data / "300w" / "ibug")[::2]
@@ -102,6 +104,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_int8_is_the_same_on_an_emulated_cpu_without_vnni(tmp_path, crops):
     if not (emulator := shutil.which("valgrind")) or platform.machine() != "x86_64":
         pytest.skip("needs valgrind on x86-64, whose emulated CPU has AVX2 and no VNNI")
@@ -141,6 +144,7 @@ def test_tensorrts_int8_is_symmetric_and_has_fixed_shapes(name):
     assert all(node.input[1] in graph.constants for node in graph.nodes if node.op_type == "TopK")
 
 
+@pytest.mark.slow
 def test_variants_need_no_torch_and_the_cpus_own_no_onnx():
     script = """
 import sys

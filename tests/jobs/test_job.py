@@ -132,6 +132,7 @@ def test_only_a_few_images_are_ever_in_hand(tiny):
     assert len(taken) <= 8
 
 
+@pytest.mark.slow
 def test_processes_give_what_threads_give(monkeypatch):
     add_copies(20)
     job("threads.jsonl")
@@ -161,6 +162,7 @@ def test_other_settings_never_mix_with_a_stopped_job(stop_after_three):
     assert job(max_faces=1, overwrite=True).resumed == 0
 
 
+@pytest.mark.slow
 def test_another_finder_never_mixes_with_a_stopped_job_and_reaches_its_processes(
     stop_after_three, blind_finder, monkeypatch
 ):
@@ -181,6 +183,7 @@ def test_a_second_job_on_one_output_is_refused():
         assert Path("out.jsonl.journal").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_killed_job_resumes_to_the_same_file(stop, status):
     add_copies(94)
@@ -198,6 +201,7 @@ def test_a_killed_job_resumes_to_the_same_file(stop, status):
     assert OUT.read_bytes() == Path("whole.jsonl").read_bytes()
 
 
+@pytest.mark.slow
 def test_running_out_of_room_loses_nothing():
     """A limit on file size stands in for a full disk."""
     add_copies(40)
@@ -279,6 +283,7 @@ def test_a_name_that_is_not_text_is_kept_or_named(out, failed, capfd):
     assert ("rename it" in capfd.readouterr().err) == bool(failed)
 
 
+@pytest.mark.slow
 def test_a_real_local_ray_resumes_a_local_job_to_the_same_file(stop_after_three):
     pytest.importorskip("ray")
     add_copies(34)  # more than one block
@@ -292,6 +297,7 @@ def test_a_real_local_ray_resumes_a_local_job_to_the_same_file(stop_after_three)
     assert OUT.read_bytes() == Path("local.jsonl").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_finder_reaches_rays_actors(blind_finder):
     pytest.importorskip("ray")
     with start("--out", OUT, "--ray", "--finder", os.path.relpath(blind_finder)) as process:

@@ -35,6 +35,7 @@ def test_the_streams_give_the_same_in_one_batch_as_in_turn():
     assert all(torch.allclose(a, b, atol=1e-2) for a, b in zip(net(crops), in_turn, strict=True))
 
 
+@pytest.mark.slow
 def test_san_costs_at_most_600_million_multiply_adds():
     with FlopCounterMode(display=False) as counter:
         load_net(open_bundle("san"))(torch.zeros(1, 128, 128, 3, dtype=torch.uint8))

@@ -77,6 +77,7 @@ def test_a_crowd_of_100(portrait, upright):
     assert nme(faces.points - cells * 110, apply(matrix, upright).repeat(100, 0)).max() < 4
 
 
+@pytest.mark.slow
 def test_other_detectors_boxes_cost_little(tiny, data):
     random = np.random.default_rng(0)
     tight, loose = [], []

@@ -41,6 +41,7 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_a_pickled_detector_keeps_its_settings(portrait):
     pair = np.hstack([portrait, portrait])[::-1, ::-1]  # upside down
     with pickle.loads((RELEASE / "detector.pickle").read_bytes()) as detector:

@@ -89,6 +89,7 @@ def test_a_step_reaches_every_weight_and_never_the_host(toy_data, tmp_path):
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in task.parameters())
 
 
+@pytest.mark.slow
 def test_five_points_of_ones_own_train_calibrate_and_predict(toy_data, tmp_path):
     (tmp_path / "faces").mkdir()
     for image in (toy_data / "faces").glob("*.png"):
@@ -113,6 +114,7 @@ def test_five_points_of_ones_own_train_calibrate_and_predict(toy_data, tmp_path)
     assert "only agents" in sanlite("calibrate", "san-tiny", "--out", tmp_path / "other").output
 
 
+@pytest.mark.slow
 def test_a_dearer_step_buys_a_shorter_search(toy_data):
     detector = Detector("agents")
     search, meta = (

@@ -23,6 +23,7 @@ def log(folder):
     return [json.loads(line) for line in (folder / "training/log.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_training_learns_and_writes_a_bundle_that_predicts(toy_data, toy_recipe, tmp_path):
     plain = "options.augment={occlude=0,blur=0,styles=0,colour=0,flip=0,loose=0,wide=0,roll=0}"
     settings = ["--set", "export=true", "--set", plain, "--set", "batch=8", "--scale", "10"]
@@ -58,12 +59,14 @@ def test_a_killed_run_resumes_from_its_checkpoint(toy_data, toy_recipe, tmp_path
     assert open_bundle(tmp_path).meta["training"]["steps"] == [8]
 
 
+@pytest.mark.slow
 def test_a_recipe_repeats_its_weights(toy_data, toy_recipe, tmp_path):
     for name in "ab":
         train(load_recipe(toy_recipe), toy_data, tmp_path / name, "cpu")
     assert open_bundle(tmp_path / "a").digest == open_bundle(tmp_path / "b").digest
 
 
+@pytest.mark.slow
 def test_other_files_and_other_runs_are_never_overwritten(toy_data, toy_recipe, tmp_path):
     with pytest.raises(InputError, match="not a training run"):
         train(load_recipe(toy_recipe), toy_data, toy_data, "cpu")
@@ -88,6 +91,7 @@ def test_divergence_is_an_error(toy_data, toy_recipe, tmp_path, monkeypatch):
         train(load_recipe(toy_recipe), toy_data, tmp_path, "cpu")
 
 
+@pytest.mark.slow
 def test_a_shipped_model_fine_tunes_to_five_points(toy_data, tmp_path):
     (tmp_path / "five").mkdir()
     for path in (toy_data / "faces").glob("*.pts"):
@@ -109,6 +113,7 @@ def test_a_shipped_model_fine_tunes_to_five_points(toy_data, tmp_path):
         assert detector.predict(toy_data / "faces/face0.png").points.shape == (1, 5, 2)
 
 
+@pytest.mark.slow
 def test_torchrun_shares_gradients_and_writes_one_bundle(toy_data, toy_recipe, tmp_path):
     script = tmp_path / "ranks.py"
     script.write_text(

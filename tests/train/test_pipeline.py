@@ -26,6 +26,7 @@ CPU = torch.device("cpu")
 MINE = "sources={mine=['faces']}"
 
 
+@pytest.mark.slow
 def test_one_command_runs_every_step_and_resumes(toy_data, toy_recipe, tmp_path, portrait, monkeypatch):
     short, streams = "phase=[{steps=4,rate=1e-4}]", "model.streams=['original','aggregate']"
     settings = {
@@ -98,6 +99,7 @@ def test_a_mistake_in_any_step_shows_before_the_first_runs(toy_data, tmp_path, s
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_the_papers_three_recipes_take_a_step_at_full_width(toy_data, tmp_path):
     """On small crops, and without the ImageNet downloads."""
 

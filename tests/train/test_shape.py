@@ -41,6 +41,7 @@ TOY = ["sources={a=['faces']}", "model.landmarks=68", "options.shape={a=1}", "ex
 TOY += ["phase=[{steps=1,rate=1e-6}]"]
 
 
+@pytest.mark.slow
 def test_a_recipe_writes_one_that_helps(toy_data, tmp_path, monkeypatch):
     monkeypatch.setattr(
         landmarks.LandmarkTask, "validate", lambda task, net, shape=None: 1.0 if shape else 2.0
@@ -51,6 +52,7 @@ def test_a_recipe_writes_one_that_helps(toy_data, tmp_path, monkeypatch):
     assert np.allclose(matrix.sum(1), 1, atol=1e-5) and not np.allclose(matrix, np.eye(68), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_one_that_harms_is_left_out_and_so_is_an_earlier_runs(toy_data, tmp_path, monkeypatch, caplog):
     (tmp_path / "training").mkdir()
     np.save(tmp_path / "shape.npy", np.eye(68, dtype=np.complex64))

@@ -39,6 +39,7 @@ class HostTraffic(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rejection", "eyes", "teacher", "squared", "finder"])
 def test_a_step_reaches_every_weight_and_never_the_host(kind, toy_data, toy_recipe, tmp_path):
     settings = {
@@ -104,6 +105,7 @@ def test_a_fine_tune_keeps_its_starts_crop_and_can_borrow_shipped_generators(toy
     assert all(map(torch.equal, task.net.generators.parameters(), shipped.parameters()))
 
 
+@pytest.mark.slow
 def test_the_finder_trains_and_exports(toy_data, tmp_path):
     train(load_recipe("finder", FINDER), toy_data, tmp_path, "cpu")
     bundle = open_bundle(tmp_path)
@@ -126,6 +128,7 @@ def test_finder_loss_is_least_for_the_true_box():
     assert finder_loss(maps, centre, sides, yes, ~yes[0]) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_teacher_labels_faces_and_their_mirror_images(toy_data, toy_recipe, tmp_path):
     settings = ["sources={faces=['faces/face0.pts']}", "options.keep=['faces']", "options.teacher=san-tiny"]
     (toy_data / "one.txt").write_text("\n".join((toy_data / "scenes.txt").read_text().splitlines()[:3]))

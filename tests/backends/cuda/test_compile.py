@@ -14,6 +14,7 @@ NAMES = {"crop": [b"crop"], "decode": [b"decode_fp32", b"decode_fp16", b"place"]
 
 @pytest.mark.parametrize("sm", [75, 87, 90, 110, 120])
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_both_files_compile_to_machine_code(name, sm):
     image = compile_kernels(name, divmod(sm, 10), None)
     assert image.startswith(b"\x7fELF")

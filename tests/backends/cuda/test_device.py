@@ -19,6 +19,7 @@ from tests.conftest import ROOT, has_gpu
 needs_bindings = pytest.mark.skipif(not find_spec("cuda"), reason="needs cuda-bindings")
 
 
+@pytest.mark.slow
 @needs_bindings
 def test_every_driver_call_through_the_real_bindings(tmp_path):
     for name in ("crop", "decode"):  # here, since NVRTC would ask the stand-in for its private tables
@@ -113,6 +114,7 @@ def standin_pycuda(inner):
     return SimpleNamespace(driver=driver, compiler=SimpleNamespace(compile=compile))
 
 
+@pytest.mark.slow
 def test_pycuda_serves_where_it_alone_is_installed(tmp_path, monkeypatch):
     inner = standin.StandInDevice()
     monkeypatch.setitem(sys.modules, "pycuda", standin_pycuda(inner))

@@ -12,6 +12,8 @@ from sanlite.errors import BackendError
 from tests.backends.cuda import kernel_checks as checks
 from tests.backends.cuda import standin
 
+pytestmark = pytest.mark.slow
+
 ADDRESS, THREAD = "address,undefined", "thread"
 
 

@@ -64,6 +64,7 @@ def test_a_list_that_breaks_a_rule_is_refused(opener, model):
             opener(model, damaged.serialise())
 
 
+@pytest.mark.slow
 def test_any_small_change_is_refused_or_runs(opener, portrait):
     """A field that is a little off may still describe a network. It must then stay inside its memory."""
     refused, view = 0, View(np.eye(2, 3, dtype=np.float32), 60, 30, 64, 32)

@@ -47,6 +47,7 @@ def assert_searches_like_the_cpu(detector, portrait):
         np.testing.assert_allclose(detector.predict(portrait).boxes, cpu.predict(portrait).boxes, atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_built_folder_runs_on_the_stand_in_and_frees_everything(standin, monkeypatch, portrait, tmp_path):
     world = standin()
     monkeypatch.setattr(standin_tensorrt, "IExecutionContext", ContextWithManyInputs)

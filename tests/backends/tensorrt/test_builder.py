@@ -33,12 +33,14 @@ def rtx():
     return open_rtx()
 
 
+@pytest.mark.slow
 @PRECISIONS
 @pytest.mark.parametrize("name", [name for name in shipped() if open_bundle(name).kind != "agents"])
 def test_every_shipped_network_builds(rtx, name, precision):
     build_widest(rtx, EngineSpec(open_bundle(name), precision))
 
 
+@pytest.mark.slow
 @PRECISIONS
 def test_every_network_of_the_agents_builds(rtx, precision):
     for spec in engine_specs(open_bundle("agents"), precision, "kernel"):
@@ -94,6 +96,7 @@ def test_each_int8_weight_feeds_one_quantiser():
     assert len(set(read) & set(graph.constants)) > 15 and len(set(read)) == len(read)
 
 
+@pytest.mark.slow
 @no_gpu
 def test_the_command_writes_plain_engines_and_a_folder_that_still_predicts(rtx, tmp_path, portrait, tiny):
     out = tmp_path / "built"

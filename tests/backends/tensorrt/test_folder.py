@@ -21,6 +21,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(("decode", "output"), [("kernel", "heatmaps"), ("graph", "points")])
+@pytest.mark.slow
 def test_a_detector_opens_the_folder_as_it_was_built(standin, tmp_path, portrait, decode, output):
     world, out = standin(), tmp_path / "built"
     wanted = Detector("san-tiny", device="cpu", precision="fp32", threads=1).predict(portrait)
@@ -41,6 +42,7 @@ def test_a_detector_opens_the_folder_as_it_was_built(standin, tmp_path, portrait
         assert [list(profile.values()) for profile in record["profiles"]] == built
 
 
+@pytest.mark.slow
 def test_a_frame_adds_the_whole_pipeline_as_one_engine(standin, tmp_path):
     world, out = standin(), tmp_path / "built"
     result = build(out, "--frame", "320x240", "--max-faces", "2")
@@ -52,6 +54,7 @@ def test_a_frame_adds_the_whole_pipeline_as_one_engine(standin, tmp_path):
     assert build(out).exit_code == 0 and not list(out.glob("pipeline.*"))
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_the_finder_that_it_was_built_with(standin, tmp_path, portrait, blind_finder):
     world, out = standin(), tmp_path / "built"
     for _ in range(2):  # and may be built again
@@ -61,6 +64,7 @@ def test_a_folder_keeps_the_finder_that_it_was_built_with(standin, tmp_path, por
     assert len(world.builds) == 4
 
 
+@pytest.mark.slow
 def test_a_folder_from_another_machine_is_named_and_left_alone(standin, tmp_path, caplog, monkeypatch):
     world, out = standin(), tmp_path / "built"
     build(out)
@@ -102,6 +106,7 @@ def test_only_rtx_builds_without_a_gpu_and_its_engines_travel(standin, tmp_path,
         assert detector.backend.name == "tensorrt" and len(world.builds) == 2
 
 
+@pytest.mark.slow
 def test_only_an_earlier_build_is_replaced_and_only_by_a_whole_one(standin, tmp_path):
     world, out = standin(), tmp_path / "built"
     build(out)

@@ -33,6 +33,7 @@ def wanted(portrait):
         return found, boxes, reference.predict(portrait, boxes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rtx", "graphs", "precision"), [(False, False, "fp32"), (True, True, "fp16")])
 def test_changing_face_counts_give_the_cpus_points(
     standin, tmp_path, portrait, wanted, rtx, graphs, precision

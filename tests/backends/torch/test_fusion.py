@@ -31,6 +31,7 @@ def randomised(name):
     return net
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETS)
 def test_same_outputs(name):
     net = randomised(name)

@@ -33,6 +33,7 @@ def test_washing_pictures_out_does_not_count_as_agreement():
     assert spread([versions[0]] * 4) == 0
 
 
+@pytest.mark.slow
 def test_training_pulls_the_styles_together(toy_data, tmp_path):
     write_styles(toy_data / "faces", tmp_path, ["gray"])
     settings = [f"sources={{a=['{tmp_path / 'gray'}'],b=['faces']}}", "batch=2", "options.size=32"]

@@ -47,6 +47,7 @@ def test_pretrained_weights_load_whole_or_not_at_all(tmp_path):
         load_pretrained(layer, str(tmp_path / "missing.safetensors"))
 
 
+@pytest.mark.slow
 def test_faces_are_grouped_by_their_hidden_style(toy_data, tmp_path):
     faces = shutil.copytree(toy_data / "faces", tmp_path / "faces")
     amber = {faces / f"face{index}.png" for index in (2, 5, 7)}
