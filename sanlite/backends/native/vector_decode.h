@@ -55,26 +55,36 @@ void upsample_patch(const Tensor& heatmaps, const Bicubic& bicubic, Int channel,
     float cells[4][4];
     UNROLLED for (Int k = 0; k < 16; ++k) cells[k / 4][k % 4] = cell(heatmaps, j - 2 + k / 4, i - 2 + k % 4)[channel];
 
+    // Each lane keeps the best of its columns, and that pixel's place in the patch.
+    Floats highest = Floats{} - INFINITY;
+    SignedInts best{}, lane_numbers{};
+    UNROLLED for (Int lane = 0; lane < LANES; ++lane) lane_numbers[lane] = int32_t(lane);
     for (Int x = first_x / LANES * LANES; x < end_x; x += LANES) {
-        Floats rows[4], highest = Floats{} - INFINITY;
-        SignedInts best_y{};
+        Floats rows[4], column_highest = Floats{} - INFINITY;
         UNROLLED for (Int r = 0; r < 4; ++r) {
             rows[r] = (cells[r][0] * load<Floats>(&w[0][x]) + cells[r][1] * load<Floats>(&w[1][x])) +
                       (cells[r][2] * load<Floats>(&w[2][x]) + cells[r][3] * load<Floats>(&w[3][x]));
         }
-        SignedInts ys = SignedInts{} + int32_t(first_y);
-        for (Int y = first_y; y < end_y; ++y, ys += 1) {
+        const SignedInts xs = lane_numbers + int32_t(x);
+        SignedInts places = xs + int32_t(first_y * MAX_FACTOR), column_best{};
+        for (Int y = first_y; y < end_y; ++y, places += int32_t{MAX_FACTOR}) {
             const Floats values = (rows[0] * w[0][y] + rows[1] * w[1][y]) + (rows[2] * w[2][y] + rows[3] * w[3][y]);
-            best_y = values > highest ? ys : best_y;
-            highest = max(values, highest);
+            column_best = values > column_highest ? places : column_best;
+            column_highest = max(values, column_highest);
         }
-        for (uint32_t lanes = at_least(highest, Floats{} + peak.value); lanes; lanes &= lanes - 1) {
-            const Int lane = __builtin_ctz(lanes);
-            const Peak found = {highest[lane], top + best_y[lane], left + x + lane};
-            const bool earlier = found.row < peak.row || (found.row == peak.row && found.column < peak.column);
-            const bool inside = x + lane >= first_x && x + lane < end_x;
-            if (inside && (found.value > peak.value || (found.value == peak.value && earlier))) peak = found;
-        }
+        column_highest = xs >= int32_t(first_x) ? column_highest : Floats{} - INFINITY;
+        column_highest = xs < int32_t(end_x) ? column_highest : Floats{} - INFINITY;
+        const SignedInts earlier = column_best < best ? column_best : best;
+        best = column_highest > highest ? column_best : column_highest == highest ? earlier : best;
+        highest = max(column_highest, highest);
+    }
+    float value = peak.value;
+    UNROLLED for (Int lane = 0; lane < LANES; ++lane) value = std::max(value, float{highest[lane]});
+    for (uint32_t lanes = at_least(highest, Floats{} + value); lanes; lanes &= lanes - 1) {
+        const Int place = best[__builtin_ctz(lanes)];
+        const Peak found = {value, top + place / MAX_FACTOR, left + place % MAX_FACTOR};
+        const bool earlier = found.row < peak.row || (found.row == peak.row && found.column < peak.column);
+        if (value > peak.value || earlier) peak = found;
     }
 }
 
