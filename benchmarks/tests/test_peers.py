@@ -7,7 +7,6 @@ import pytest
 
 from benchmarks import profile
 from benchmarks.peers import accuracy, footprint, speed
-from sanlite import graphs
 from sanlite.bundle import open_bundle
 from sanlite.geometry import tight_boxes
 
@@ -63,8 +62,8 @@ def test_multiply_adds_agree_with_pytorchs_count():
 
     from sanlite.nets.load import load_net
 
-    finder, pixels = open_bundle("finder"), np.zeros((1, 64, 96, 3), np.uint8)
+    finder, pixels = open_bundle("finder"), np.zeros((1, 256, 320, 3), np.uint8)
     with FlopCounterMode(display=False) as counter:
         load_net(finder)(torch.from_numpy(pixels))
-    counted = profile.multiply_adds(graphs.variant(finder, "fp32"), pixels)
+    counted = 1e6 * profile.multiply_adds(finder)
     assert counted == pytest.approx(counter.get_total_flops() / 2, rel=0.02)

@@ -9,8 +9,10 @@ namespace {
 
 bool supported() { return __builtin_cpu_supports("avx2"); }
 
-// Winograd's weights are eight times as large, and on the smallest maps reading them costs more than it saves.
-Method method(Int pixels, Int /*channels*/) { return pixels >= 64 ? Method::winograd : Method::direct; }
+// Winograd's weights are eight times as large, and on small, wide maps reading them costs more than it saves.
+Method method(Int pixels, Int channels) {
+    return pixels >= (channels > 96 ? 256 : 64) ? Method::winograd : Method::direct;
+}
 
 BEGIN_TARGET("avx2")
 #include "vector_256.h"
