@@ -65,18 +65,18 @@ def matched(found: np.ndarray, truth: np.ndarray) -> tuple[float, int]:
     return float(nme(found[overlaps.argmax()][None], truth[None])[0]), int((overlaps >= 0.3).sum())
 
 
-def in_1080p(faces: list[Face], random: np.random.Generator) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """Frames that hold 12 photos each, shrunk until the face's tight box is 40 pixels long."""
+def shrunk_into(
+    faces: list[Face], side: int, width: int, height: int, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """Frames that hold 12 photos each, shrunk until the face's tight box is `side` pixels long."""
+    cell = np.array([width // 4, height // 3])
     for first in range(0, len(faces), 12):
-        frame, truths = np.full((1080, 1920, 3), 110, np.uint8), []
-        for cell, (image, points) in enumerate(faces[first : first + 12]):
-            zoom = 40 / np.ptp(points, axis=0).max()
+        frame, truths = np.full((height, width, 3), 110, np.uint8), []
+        for index, (image, points) in enumerate(faces[first : first + 12]):
+            zoom = side / np.ptp(points, axis=0).max()
             small = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
-            height, width = small.shape[:2]
-            x, y = random.integers(0, (480 - width, 360 - height)) + np.array(
-                [cell % 4 * 480, cell // 4 * 360]
-            )
-            frame[y : y + height, x : x + width] = small
+            x, y = random.integers(0, cell - small.shape[1::-1]) + cell * (index % 4, index // 4)
+            frame[y : y + small.shape[0], x : x + small.shape[1]] = small
             truths.append((points + 0.5) * zoom - 0.5 + (x, y))
         yield frame, truths
 
@@ -93,6 +93,14 @@ def accuracy(model: str, faces: list[Face]) -> list[dict[str, Any]]:
     def found(detector: Detector, face: Face) -> tuple[float, int]:
         return matched(detector.predict(face[0]).points, face[1])
 
+    def shrunk(detector: Detector, side: int, width: int, height: int) -> list[tuple[float, int]]:
+        return [
+            matched(points, truth)
+            for frame, truths in shrunk_into(faces, side, width, height, random)
+            for points in [detector.predict(frame).points]
+            for truth in truths
+        ]
+
     cases = {
         "tight boxes": [given(image, points, tight_boxes(points)) for image, points in faces],
         "other detectors' boxes": [
@@ -106,12 +114,11 @@ def accuracy(model: str, faces: list[Face]) -> list[dict[str, Any]]:
         "random rotations, any_rotation": [
             found(turning, turned(face, random.uniform(0, 360))) for face in faces
         ],
-        "40 pixels in 1080p, min_face=32": [
-            matched(points, truth)
-            for frame, truths in in_1080p(faces, random)
-            for points in [small.predict(frame).points]
-            for truth in truths
-        ],
+        "32 pixels in 640x480": shrunk(plain, 32, 640, 480),
+        "48 pixels in 640x480": shrunk(plain, 48, 640, 480),
+        "64 pixels in 1080p": shrunk(plain, 64, 1920, 1080),
+        "80 pixels in 1080p": shrunk(plain, 80, 1920, 1080),
+        "40 pixels in 1080p, min_face=32": shrunk(small, 40, 1920, 1080),
     }
     rows = []
     for case, results in cases.items():

@@ -30,7 +30,7 @@ class Detector:
         device: "cpu", "cuda" or "cuda:N".
         precision: "fp32", "fp16" or "int8".
         threads: CPU threads for the networks; by default the cores that the process may use, up to 4.
-        min_face: The smallest face to find, in pixels; by default a twentieth of the image's long side.
+        min_face: The smallest face to find, in pixels; by default the finder sees the image at half size.
         max_faces: Keep only this many found faces, the most confident.
         any_rotation: Also find faces that are rolled by more than 45 degrees.
         cache_dir: Where GPU engines and kernels are kept.

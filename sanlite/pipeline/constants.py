@@ -8,8 +8,9 @@ class Constants(NamedTuple):
     # What the finder sees. Lengths are in its own pixels.
     view_scale: float = 0.5  # of the default view, whose long side stays within the next two
     view_side: int = 320
-    greatest_view_side: int = 320
+    greatest_view_side: int = 640
     smallest_face: int = 16
+    largest_face: int = 384
     max_enlargement: int = 2
     level_ratio: int = 4  # between the scales at which a large frame is searched
     tile: int = 1024  # the largest view, which bounds memory

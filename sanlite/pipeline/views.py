@@ -28,14 +28,14 @@ def plan_views(
 ) -> tuple[tuple[View, ...], tuple[Tile, ...]]:
     """The views of a frame of this size, and a tile for each.
 
-    `min_face` sets the finest scale. Coarser ones follow until the frame fits the default view, so large
-    faces are still found, for a fifteenth more work.
+    The finest scale is half the frame's size, within limits, or the one that `min_face` needs. Coarser ones
+    follow while a face could be too large for the finder or be cut by a tile, for a fifteenth more work.
     """
     long_side = max(height, width)
     default = min(max(CONSTANTS.view_scale * long_side, CONSTANTS.view_side), CONSTANTS.greatest_view_side)
     finest = CONSTANTS.smallest_face / min_face if min_face else default / long_side
     scales = [min(finest, CONSTANTS.max_enlargement)]
-    while round(scales[-1] * long_side) > math.ceil(default):
+    while scales[-1] * min(height, width) > CONSTANTS.largest_face or scales[-1] * long_side > CONSTANTS.tile:
         scales.append(scales[-1] / CONSTANTS.level_ratio)
     turns = range(4 if any_rotation else 1)
     pairs = [pair for turn in turns for scale in scales for pair in _level(height, width, scale, turn)]

@@ -73,7 +73,7 @@ SCENES = {
     "cut by the edge": (lambda image: image[70:300, 190:], 1),
     "tall": (lambda image: np.pad(image[:260, 160:290], ((300, 100), (0, 0), (0, 0))), 1),
     "enlarged for the finder": (lambda image: cv2.resize(image[20:240, 115:335], (90, 90)), 1),
-    "three taps": (lambda image: cv2.resize(image[20:240, 115:335], (1100, 1100)), 1),
+    "three taps": (lambda image: cv2.resize(image[55:205, 115:335], (1100, 750)), 1),
     "24 megapixels": (lambda image: cv2.resize(image[:341], (6000, 4000)), 1),
     "crowd": (lambda image: np.tile(image[40:200, 150:300], (5, 7, 1)), 35),
     "faceless": (lambda image: image[300:], 0),
@@ -145,7 +145,7 @@ def test_the_view_follows_the_constants(monkeypatch, portrait):
     ]
     session = Session(graph.serialise(), 1)
     for height, width, long_side in [(90, 100, 200), (300, 400, 256), (801, 333, 400), (1080, 1920, 512)]:
-        (view,), _ = views.plan_views.__wrapped__(height, width, None, False)
+        (view, *_), _ = views.plan_views.__wrapped__(height, width, None, False)
         pixels, step = session.run(None, {"image": cv2.resize(portrait, (width, height))})
         assert pixels.shape == (1, view.padded_height, view.padded_width, 3)
         assert max(view.width, view.height) == long_side

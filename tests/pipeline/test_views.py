@@ -49,6 +49,29 @@ def test_the_default_is_one_view_of_320_pixels():
     assert view.affine.tolist() == [[2, 0, 0.5], [0, 2, 0.5]]
 
 
+@pytest.mark.parametrize(
+    ("shape", "sizes"),
+    [
+        ((300, 400), [(320, 240)]),
+        ((600, 800), [(400, 300)]),
+        ((1080, 1920), [(640, 360)]),
+        ((3000, 4000), [(640, 480), (160, 120)]),
+    ],
+)
+def test_the_default_is_half_the_size_within_limits(shape, sizes):
+    assert [view[1:3] for view in plan_views(*shape, None, False)[0]] == sizes
+
+
+def test_a_small_face_in_1080p_and_one_that_fills_a_photo_are_found(tiny, portrait):
+    frame = np.full((1080, 1920, 3), 110, np.uint8)
+    frame[500:860, 900:1260] = cv2.resize(portrait, (360, 360), interpolation=cv2.INTER_AREA)
+    assert (
+        len(tiny.predict(frame))
+        == len(tiny.predict(cv2.resize(portrait[65:185, 165:285], (1400, 1400))))
+        == 1
+    )
+
+
 def test_each_quarter_turn_maps_back_to_the_frame():
     found = found_in((480, 640), [(100, 200, 164, 264)], any_rotation=True)
     np.testing.assert_allclose([one.box for one in found], [(99.5, 199.5, 163.5, 263.5)] * 4, atol=0.01)
