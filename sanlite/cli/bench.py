@@ -10,12 +10,12 @@ import click
 from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
 from sanlite.backends.select import BACKENDS, PRECISIONS
-from sanlite.cli.options import finder_option
+from sanlite.cli.options import claim_output, finder_option
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError
 from sanlite.evaluation.latency import measure
 from sanlite.evaluation.tables import table
-from sanlite.files import atomic, check_free
+from sanlite.files import atomic
 from sanlite.image import read_image
 
 
@@ -56,7 +56,7 @@ def command(
     image, printed = image or PORTRAIT, out == Path("-")
     frame = read_image(image)
     if out and not printed:
-        check_free(out, overwrite, [image])
+        claim_output(out, overwrite, [image])
 
     rows, failed = [], False
     for backend, precision in product(backends, precisions):

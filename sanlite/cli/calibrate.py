@@ -36,8 +36,8 @@ def command(model: str, data: Path, out: Path, step_cost: float) -> None:
     from sanlite.train.agents.calibrate import calibrate
     from sanlite.train.agents.validation import read_held_out
 
-    faces = read_held_out(bundle.meta, data, bundle.folder, loose=True)
     with atomic_folder(out) as folder:
+        faces = read_held_out(bundle.meta, data, bundle.folder, loose=True)
         (folder / WEIGHTS).write_bytes(bundle.read(WEIGHTS))
         write_meta(folder, bundle.meta)
         calibrate(folder, faces, step_cost)

@@ -9,10 +9,9 @@ import click
 
 from sanlite.analysis.draw import draw
 from sanlite.assets import PORTRAIT
-from sanlite.cli.options import detector_options
+from sanlite.cli.options import claim_output, detector_options
 from sanlite.detector import Detector
 from sanlite.errors import SanliteError
-from sanlite.files import check_free
 from sanlite.formats.pictures import write_picture
 from sanlite.image import read_image
 
@@ -26,7 +25,7 @@ def command(out: Path | None, overwrite: bool, settings: dict[str, Any]) -> None
     if out is None:
         names = (Path(f"sanlite-demo-{n}.jpg" if n > 1 else "sanlite-demo.jpg") for n in count(1))
         out = next(name for name in names if not name.exists())
-    check_free(out, overwrite, [PORTRAIT])
+    claim_output(out, overwrite, [PORTRAIT])
     image = read_image(PORTRAIT)
     with Detector(**settings) as detector:
         detector.warmup()

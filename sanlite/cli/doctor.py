@@ -13,10 +13,10 @@ import sanlite
 from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
 from sanlite.bundle import open_bundle, open_finder
-from sanlite.cli.options import finder_option
+from sanlite.cli.options import claim_output, finder_option
 from sanlite.errors import SanliteError, require
 from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare, refusal
-from sanlite.files import atomic, check_free
+from sanlite.files import atomic
 from sanlite.pipeline.checks import check_model
 
 TIMED_SECONDS = 1.0
@@ -44,7 +44,7 @@ def command(model: str, device: str, finder: str | None, report: Path | None, ov
     bundle = check_model(open_bundle(model))
     open_finder(finder, model)
     if report:
-        check_free(report, overwrite)
+        claim_output(report, overwrite)
     machine, installed = hardware(), {**versions(), "sanlite": sanlite.__version__}
     machine["opencv_gstreamer"] = bool(re.search(r"GStreamer: +YES", cv2.getBuildInformation()))
     _show_machine(machine)

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import click
 from tqdm import tqdm
 
-from sanlite.cli.options import detector_options
+from sanlite.cli.options import claim_output, detector_options
 from sanlite.detector import Detector
 from sanlite.errors import InputError, require
 from sanlite.evaluation import degrade, evaluate
 from sanlite.evaluation.tables import table
-from sanlite.files import atomic, check_free
+from sanlite.files import atomic
 from sanlite.formats import read_annotations
 from sanlite.formats.wider import is_wider, read_wider
 from sanlite.schemes import scheme_for
@@ -83,7 +83,7 @@ def command(
         raise InputError("--plot, --degrade and --per-landmark need landmarks, and scenes have only boxes")
     inputs = [*data, *(face.image for faces in sets.values() for face in faces)]
     inputs += [photo.image for photos in scenes.values() for photo in photos]
-    _check_outputs(out, plot, inputs, overwrite)
+    _claim_outputs(out, plot, inputs, overwrite)
 
     rows, curves = [], {}
     with Detector(**settings) as detector:
@@ -119,7 +119,7 @@ def command(
         evaluate.plot_ced(curves, plot)
 
 
-def _check_outputs(out: Path | None, plot: Path | None, inputs: list[Path], overwrite: bool) -> None:
+def _claim_outputs(out: Path | None, plot: Path | None, inputs: list[Path], overwrite: bool) -> None:
     """Before the work, so that none is lost to a slip."""
     if plot:
         require("matplotlib", "eval")
@@ -128,7 +128,7 @@ def _check_outputs(out: Path | None, plot: Path | None, inputs: list[Path], over
     if out and out.suffix.lower() != ".json":  # so it cannot be a .pts file or a list's label file either
         raise InputError(f"{out}: the report is JSON, so its name must end in .json")
     for path in filter(None, (out, plot)):
-        check_free(path, overwrite, inputs)
+        claim_output(path, overwrite, inputs)
 
 
 def _progress(items: Sequence[Item], label: str) -> Iterable[Item]:

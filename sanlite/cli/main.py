@@ -7,6 +7,7 @@ import click
 
 import sanlite
 from sanlite import install
+from sanlite.cli.signals import stop_by_exception
 from sanlite.errors import SanliteError
 
 # The summaries stand here so that --help imports no command, and so neither torch nor a GPU runtime.
@@ -42,7 +43,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with stop_by_exception():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # the reader left, as `head` does; click ends quietly
         except (SanliteError, OSError) as error:

@@ -2,12 +2,14 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from sanlite.backends.select import BACKENDS, PRECISIONS
+from sanlite.files import StrPath, claim
 
 _COUNT = click.IntRange(min=1)
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -27,6 +29,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "any_rotation": {"is_flag": True, "help": "Also find faces on their side or upside down."},
 }
 finder_option = click.option("--finder", **_OPTIONS["finder"])
+
+
+def claim_output(path: Path, overwrite: bool, inputs: Iterable[StrPath] = ()) -> None:
+    """Claim a file until the running command ends."""
+    click.get_current_context().with_resource(claim(path, overwrite, inputs))
 
 
 def _frame(text: str) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from sanlite.cli.options import detector_options
+from sanlite.cli.signals import exit_status
 from sanlite.jobs.job import run_job
 from sanlite.jobs.labeller import Request
 from sanlite.jobs.outputs import FORMATS, Output
@@ -53,9 +54,9 @@ def command(
     output = Output(None if out == Path("-") else out, format, overwrite)
     try:
         counts = run_job(inputs, Request(settings, landmarks, draw), output, workers, ray)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         click.echo("Stopped. The same command resumes the job." if output.path else "Stopped.", err=True)
-        raise SystemExit(130) from None
+        raise SystemExit(exit_status(stop)) from None
     if output.path and counts.failed < counts.images:
         resumed = f" ({counts.resumed} from an earlier run)" if counts.resumed else ""
         done = counts.images - counts.failed

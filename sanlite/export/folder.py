@@ -2,9 +2,8 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from sanlite.bundle import META, WEIGHTS, Bundle, open_bundle, open_finder, ship
 from sanlite.errors import InputError, require
 from sanlite.export.bundles import add_graphs
 from sanlite.export.samples import face_crops
+from sanlite.files import claim_folder, scratch_folder
 from sanlite.kinds import KINDS, load
 from sanlite.pipeline.checks import check_model
 from sanlite.pipeline.shape import SHAPE
@@ -88,18 +88,13 @@ def export_folder(
 
 @contextmanager
 def _staged(out: Path) -> Iterator[Path]:
-    """A temporary folder inside `out`. A failure names `out`, and does not leave it behind if it is new."""
-    new = not out.exists()
+    """Claim `out`, and yield a temporary folder inside it. A failure names `out`."""
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as temporary:
-            yield Path(temporary)
-    except BaseException as error:
-        if isinstance(error, OSError) and error.errno and Path(error.filename or out).is_relative_to(out):
+        with claim_folder(out), scratch_folder(out / "stage") as stage:
+            yield stage
+    except OSError as error:
+        if error.errno and Path(error.filename or out).is_relative_to(out):
             error.filename = str(out)
-        if new:
-            with suppress(OSError):
-                out.rmdir()
         raise
 
 
