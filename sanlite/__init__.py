@@ -10,6 +10,7 @@ from sanlite.errors import BackendError, BundleError, InputError, SanliteError
 from sanlite.faces import Faces
 from sanlite.moved import moved_module as __getattr__  # noqa: F401
 from sanlite.tracking.tracker import Tracker
+from sanlite.tracking.video import VideoReader
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "SanliteError",
     "Tracker",
+    "VideoReader",
     "align",
     "draw",
     "draw_paths",

@@ -156,7 +156,7 @@ def test_a_first_result_needs_no_framework_network_or_home(run, tmp_path):
         sys.addaudithook(refuse)
         assert Detector(device="cpu").predict(sys.argv[1]).points.shape == (1, 68, 2)
         assert megabytes("VmHWM") < 200
-        heavy = "torch onnx tensorrt tensorrt_rtx cuda pycuda click matplotlib scipy"
+        heavy = "av torch onnx tensorrt tensorrt_rtx cuda pycuda click matplotlib scipy"
         assert not set(heavy.split()) & set(sys.modules)
     """
     run(script, HOME=str(home), XDG_CACHE_HOME=str(home / ".cache"))

@@ -10,7 +10,7 @@ from typing import Any
 from sanlite import install
 
 _PACKAGES = re.compile(
-    r"sanlite|numpy|pillow|onnx|torch|pycuda|ray|cuda-bindings|onnxruntime(-gpu)?|opencv-.*python.*"
+    r"sanlite|av|numpy|pillow|onnx|torch|pycuda|ray|cuda-bindings|onnxruntime(-gpu)?|opencv-.*python.*"
     r"|tensorrt(-rtx)?(-cu\d+)?|nvidia-cuda-nvrtc.*|mediapipe|dlib"
 )
 _VECTOR_FLAGS = {"avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm"}

@@ -36,7 +36,7 @@ def claim_output(path: Path, overwrite: bool, inputs: Iterable[StrPath] = ()) ->
     click.get_current_context().with_resource(claim(path, overwrite, inputs))
 
 
-def _frame(text: str) -> tuple[int, int]:
+def width_and_height(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([0-9]+)[xX]([0-9]+)", text)):
         raise ValueError(f"{text!r} is not a width and height, such as 1280x720")
     return int(match[1]), int(match[2])
@@ -44,7 +44,7 @@ def _frame(text: str) -> tuple[int, int]:
 
 frame_option = click.option(
     "--frame",
-    type=_frame,
+    type=width_and_height,
     metavar="WIDTHxHEIGHT",
     help="Give the whole pipeline fixed shapes, for such frames.",
 )

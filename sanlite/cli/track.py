@@ -2,10 +2,8 @@
 
 import itertools
 import os
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +12,15 @@ import cv2
 from tqdm import tqdm
 
 from sanlite.analysis.draw import draw
-from sanlite.cli.options import detector_options
+from sanlite.cli.options import claim_output, detector_options, width_and_height
+from sanlite.cli.signals import on_stop
 from sanlite.detector import Detector
 from sanlite.errors import InputError
-from sanlite.files import atomic, check_free
+from sanlite.files import atomic
 from sanlite.formats.record import compact_json, face_records
+from sanlite.tracking.sources import identify
 from sanlite.tracking.tracker import Tracker
-from sanlite.tracking.video import CODECS, VideoReader, codec_for, video_writer
+from sanlite.tracking.video import ENCODERS, RECONNECT, VideoReader, codec_for, video_writer
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _LINES = ("", ".jsonl", ".ndjson")
@@ -29,10 +29,24 @@ _LINES = ("", ".jsonl", ".ndjson")
 @click.command()
 @click.argument("source")
 @click.option("--out", type=_FILE, help="Write the JSON Lines here, not to standard output.")
-@click.option("--draw", "drawing", type=_FILE, help=f"Write an annotated video: {', '.join(CODECS)}.")
+@click.option("--draw", "drawing", type=_FILE, help=f"Write an annotated video: {', '.join(ENCODERS)}.")
 @click.option("--colour", type=click.Choice(["region", "score"]), default="region", help="For --draw.")
 @click.option("--smooth/--no-smooth", default=True, help="Steady the points over time.")
 @click.option("--max-frames", type=click.IntRange(min=1), metavar="N", help="Stop after N frames.")
+@click.option(
+    "--live/--no-live",
+    default=None,
+    help="Drop frames to keep up. By default cameras and streams do, and files and pipes do not.",
+)
+@click.option(
+    "--reconnect",
+    type=click.FloatRange(min=0),
+    default=RECONNECT,
+    metavar="SECONDS",
+    help="How long to try a broken camera or stream again.",
+)
+@click.option("--camera-size", type=width_and_height, metavar="WIDTHxHEIGHT", help="Ask a camera for this.")
+@click.option("--camera-rate", type=float, metavar="FPS", help="Ask a camera for this.")
 @click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 @detector_options
 def command(
@@ -42,23 +56,35 @@ def command(
     colour: str,
     smooth: bool,
     max_frames: int | None,
+    live: bool | None,
+    reconnect: float,
+    camera_size: tuple[int, int] | None,
+    camera_rate: float | None,
     overwrite: bool,
     settings: dict[str, Any],
 ) -> None:
-    """Follow faces through SOURCE: a video file, a camera's number, a URL or a GStreamer pipeline.
+    """Follow faces through SOURCE: a file, - for a pipe, a camera's number, a URL or a GStreamer pipeline.
 
     Writes one JSON line a frame. Ctrl-C stops it and keeps what is done.
     """
-    _check_outputs(Path(source), out, drawing, overwrite)
+    _claim_outputs(source, out, drawing, overwrite)
     _quieten_opencv()
-    cut_off = None
+    signals: list[int] = []
+    damage = None
     with ExitStack() as stack:
-        reader = stack.enter_context(closing(VideoReader(source)))
+        reader = stack.enter_context(VideoReader(source, live, reconnect, camera_size, camera_rate))
         detector = stack.enter_context(Detector(**settings))
         detector.warmup()
         tracker = Tracker(detector, smooth=smooth)
-        # Only now, so that Ctrl-C stops an engine's build at once, and until the files are finished.
-        signals = stack.enter_context(_held_signals())
+        frames = iter(reader)
+        first = next(frames)
+
+        def stop(number: int) -> None:
+            signals.append(number)
+            reader.stop()
+
+        # From here a signal ends the loop between two frames. Until now it stopped everything at once.
+        stack.enter_context(on_stop(stop))
         lines = sys.stdout
         write_frame = stack.enter_context(video_writer(drawing, reader.rate)) if drawing else None
         if out:
@@ -68,35 +94,40 @@ def command(
 
         done, ids = 0, 0
         try:
-            for seconds, frame in itertools.islice(reader, max_frames):
+            for seconds, frame in itertools.islice(itertools.chain([first], frames), max_frames):
                 faces = tracker.update(frame, seconds)
+                if write_frame:
+                    write_frame(draw(frame, faces, colour), seconds, reader.duration)
                 record = {"frame": done, "time": round(seconds, 4), "faces": face_records(faces)}
                 print(compact_json(record), file=lines, flush=True)
-                if write_frame:
-                    write_frame(draw(frame, faces, colour))
                 done += 1
                 if faces.ids is not None:
                     ids = max(ids, faces.ids.max(initial=-1) + 1)
                 progress.update()
-                if signals:
-                    break
         except InputError as error:
             if not done:
                 raise
-            cut_off = error  # the frames before the damage are worth keeping
+            damage = error  # the frames that could be read are worth keeping
+        except OSError:
+            if out or not signals:  # else the signal took standard output with it, and the video is whole
+                raise
+        dropped = f", dropped: {reader.dropped}" if reader.live else ""
 
-    if cut_off and not signals:
-        raise InputError(f"{cut_off}. The first {done} frames are written")
-    click.echo(f"{'stopped after ' if signals else ''}{done} frames, faces seen: {ids}", err=True)
+    if damage and not signals:
+        raise InputError(f"{damage}. The {done} frames that could be read are written{dropped}")
+    with suppress(OSError):  # after SIGHUP there is no terminal
+        click.echo(
+            f"{'stopped after ' if signals else ''}{done} frames, faces seen: {ids}{dropped}", err=True
+        )
     if signals:
         sys.exit(128 + signals[0])
 
 
-def _check_outputs(source: Path, out: Path | None, drawing: Path | None, overwrite: bool) -> None:
-    for path in filter(None, (out, drawing)):
-        check_free(path, overwrite, [source])
+def _claim_outputs(source: str, out: Path | None, drawing: Path | None, overwrite: bool) -> None:
     if out and drawing and out.resolve() == drawing.resolve():
         raise InputError(f"--out and --draw both name {out}")
+    for path in filter(None, (out, drawing)):
+        claim_output(path, overwrite, identify(source).files())
     if out and out.suffix.lower() not in _LINES:
         raise InputError(f"--out writes JSON Lines, so name it .jsonl, not {out.name}; --draw writes a video")
     if drawing:
@@ -104,22 +135,7 @@ def _check_outputs(source: Path, out: Path | None, drawing: Path | None, overwri
 
 
 def _quieten_opencv() -> None:
-    """Keep a failure to one line, ours, unless the user has asked OpenCV for its logs."""
+    """Keep a camera's failure to one line, ours, unless the user has asked OpenCV for its logs."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     if "OPENCV_LOG_LEVEL" not in os.environ:
         getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # the function moved during OpenCV 4
-
-
-@contextmanager
-def _held_signals() -> Iterator[list[int]]:
-    """Collect requests to stop in a list, so that the loop ends between two frames."""
-    received: list[int] = []
-    before = {
-        number: signal.signal(number, lambda caught, _: received.append(caught))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -1,101 +1,203 @@
-"""Reading frames from a file, camera or stream, and writing a video file."""
+"""Reading frames from a file, pipe, camera or stream, and writing a video file.
 
+PyAV is imported when a video is opened, so a program that only sees photos never loads it.
+"""
+
+import logging
 import math
 import os
-import re
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from numbers import Real
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
 from sanlite.errors import InputError, SanliteError
 from sanlite.files import atomic
+from sanlite.tracking.handover import Handover
+from sanlite.tracking.sources import Capture, Source, identify
 
-# Encoders that OpenCV's wheels carry; they have no H.264.
+if TYPE_CHECKING:
+    from sanlite.tracking.decoding import Decoder
+
+ENCODERS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".avi": "mjpeg", ".webm": "libvpx"}
+# For programs that write the same kinds of file with OpenCV: the codes that its wheels carry.
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}
-_STREAM_TIMEOUT_MS = 10_000
-_USUAL_RATE = 30.0
+RECONNECT = 30.0
+_RETRY = 0.25  # seconds between attempts to reconnect
+_log = logging.getLogger("sanlite")
 
 
 class VideoReader:
-    """Iterates over (seconds, upright BGR frame), holding one frame at a time.
+    """Iterates over (seconds from the first frame, BGR frame), upright and with square pixels.
 
-    `source` is a file, a camera's number, a URL or a GStreamer pipeline. A file of that name comes first.
+    A thread of its own decodes. A damaged file gives all the frames that it can, and then an InputError.
+
+    Args:
+        source: A file, "-" for standard input, a camera's number, a URL or a GStreamer pipeline.
+        live: Give the newest frame, and drop those that were not taken in time. By default cameras and
+            streams are live, and files and pipes are not.
+        reconnect: Seconds for which to try a broken camera or stream again.
+        size: The width and height to ask of a camera.
+        rate: The frames a second to ask of a camera.
 
     Attributes:
-        rate: Frames a second.
+        rate: Frames a second, as the source states it.
         length: The frames that a file says it holds, which is an estimate; else None.
+        duration: The seconds for which the latest frame is shown.
     """
 
-    def __init__(self, source: str) -> None:
-        self.name = re.sub(r"://[^/]*@", "://", source)  # messages must not show a camera's password
-        self._camera = False
-        if os.path.isdir(source):
-            raise InputError(f"{source} is a folder; expected a video (`sanlite predict` takes folders)")
-        if os.path.exists(source):
-            self._camera = Path(source).is_char_device()
-            # Absolute, or FFmpeg reads the "12:" of "12:30.mp4" as a protocol.
-            self._capture = cv2.VideoCapture(os.path.abspath(source))
-            problem = f"{source} is not a video that OpenCV can read"
-        elif source.isdecimal() and len(source) < 3:
-            self._camera = True
-            self._capture = cv2.VideoCapture(int(source))
-            problem = f"cannot open camera {source}; is it connected, free and permitted?"
-        elif " ! " in source:
-            self._capture = cv2.VideoCapture(source, cv2.CAP_GSTREAMER)
-            problem = "cannot start the pipeline; it must end in appsink, and OpenCV must have GStreamer"
-        elif "://" in source:
-            limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _STREAM_TIMEOUT_MS]
-            limits += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, _STREAM_TIMEOUT_MS]
-            self._capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, limits)
-            problem = f"cannot open the stream {self.name}"
-        else:
-            raise InputError(f"{source}: no such file")
-        if not self._capture.isOpened():
-            raise InputError(problem)
+    def __init__(
+        self,
+        source: str | int | os.PathLike[str],
+        live: bool | None = None,
+        reconnect: float = RECONNECT,
+        size: tuple[int, int] | None = None,
+        rate: float | None = None,
+    ) -> None:
+        found = identify(source)
+        if not (isinstance(reconnect, Real) and reconnect >= 0):
+            raise InputError(f"reconnect is {reconnect!r}; expected seconds, 0 or more")
+        if size is not None and not (np.shape(size) == (2,) and all(map(_is_positive, size))):
+            raise InputError(f"size is {size!r}; expected a width and a height")
+        if rate is not None and not _is_positive(rate):
+            raise InputError(f"rate is {rate!r}; expected frames a second")
+        if (size is not None or rate) and found.kind != "camera":
+            raise InputError(f"only a camera can be asked for a size or rate, and {found.name} is not one")
 
-        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 has it off by default
-        rate, length = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE  # streams may give 0, or their clock's rate
-        self.length = int(length) if os.path.isfile(source) and rate == self.rate and length > 0 else None
+        def connect() -> "Capture | Decoder":
+            if found.kind in ("camera", "pipeline"):
+                return Capture(found, live, None if size is None else (size[0], size[1]), rate)
+            from sanlite.tracking.decoding import Decoder
+
+            return Decoder(found, live)
+
+        # The thread opens the source too, so that Ctrl-C never waits for a silent one.
+        feed = _Feed(found, connect, reconnect)
+        self._feed: _Feed = feed
+        self._finalizer: Callable[[], object] = weakref.finalize(self, feed.close)
+        self._start: float | None = None
+        feed.start()
+        try:
+            feed.handover.wait()
+        except BaseException:
+            self.close()
+            raise
+        self.name: str = found.name
+        self.live: bool = feed.live
+        self.rate: float = feed.rate
+        self.length: int | None = feed.length
+        self.duration: float = 1 / self.rate
+
+    @property
+    def dropped(self) -> int:
+        """The frames of a live source that a newer one replaced, since the first was taken."""
+        return self._feed.handover.dropped
 
     def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
-        """Raises after the last frame if there was none, or if a file stops well short of its length."""
-        count, seconds, start = 0, -1 / self.rate, math.nan
-        while True:
-            read, frame = self._capture.read()
-            if not read:
-                break
-            now = time.monotonic() if self._camera else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            if count == 0:
-                start = now
-            if now - start > seconds:
-                seconds = now - start
-            else:  # a raw stream has no times, and a joined one starts them again
-                seconds += 1 / self.rate
-                start = now - seconds
-            count += 1
-            yield seconds, frame
+        while self._feed.handover.wait():
+            seconds, self.duration, pixels = self._feed.handover.take()
+            assert seconds is not None
+            if self._start is None:
+                self._start = seconds
+            yield seconds - self._start, pixels()
 
-        if count == 0:
-            raise InputError(
-                f"{self.name} gave no frame; it is empty, damaged or in a codec that OpenCV lacks"
-            )
-        # Both must fall short: a variable rate upsets the count, and a trimmed file hides up to a second.
-        stated, reached = (self.length or 0) / self.rate, max(seconds, count / self.rate)
-        if stated - reached > max(1.0, 0.1 * stated):
-            raise InputError(
-                f"{self.name} stops at {reached:.1f} s of {stated:.1f} s; it is cut off or damaged"
-            )
+    def stop(self) -> None:
+        """End the loop over the frames, even while it waits. Safe in a signal handler or another thread."""
+        self._feed.handover.stopped = True
 
     def close(self) -> None:
-        self._capture.release()
+        self._finalizer()
+
+    def __enter__(self) -> "VideoReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < math.inf
+
+
+class _Feed(threading.Thread):
+    """Decodes a source into a Handover, on one rising clock over all its connections."""
+
+    live: bool  # these three are set before the first frame
+    rate: float
+    length: int | None
+
+    def __init__(self, source: Source, connect: Callable[[], "Capture | Decoder"], reconnect: float) -> None:
+        super().__init__(name="sanlite-decode", daemon=True)
+        self.handover = Handover()
+        self._source, self._connect, self._reconnect = source, connect, reconnect
+        self._frames, self._seconds, self._arrived = 0, 0.0, 0.0
+
+    def run(self) -> None:
+        try:
+            self._follow()
+        except BaseException as error:
+            self.handover.end(error)
+        else:
+            self.handover.end(None)
+
+    def _follow(self) -> None:
+        name, connection = self._source.name, self._connect()
+        self.live, self.rate = connection.live, connection.rate
+        self.length = None if self.live else connection.length
+        error = self._drain(connection)
+        if not self._frames:
+            hint = "; an MP4 needs +faststart to be read from a pipe" if self._source.kind == "pipe" else ""
+            raise InputError(f"{name} gave no frame; it is empty or damaged{hint}")
+
+        while connection.reconnects and self._reconnect and not self.handover.stopped:
+            _log.warning("lost %s; trying again for up to %g s", name, self._reconnect)
+            frames, deadline = self._frames, time.monotonic() + self._reconnect
+            while self._frames == frames and not self.handover.stopped:
+                if time.monotonic() > deadline:
+                    raise InputError(f"{name} broke off, and was not back within {self._reconnect:g} s")
+                time.sleep(_RETRY)
+                with suppress(InputError):
+                    connection = self._connect()
+                    error = self._drain(connection)
+        if error:
+            raise error
+
+    def _drain(self, connection: "Capture | Decoder") -> InputError | None:
+        """Hand over one connection's frames, and return the error that ended it."""
+        offset, step = math.nan, None
+        try:
+            with closing(connection):
+                for picture in connection:
+                    now, stamp = time.monotonic(), math.nan if picture.seconds is None else picture.seconds
+                    if stamp + offset > self._seconds:
+                        self._seconds = stamp + offset
+                    else:  # a raw stream has no times, and a joined or reconnected one starts them again
+                        if self._frames:
+                            self._seconds += step or now - self._arrived
+                        offset = self._seconds - stamp
+                    self._frames, self._arrived, step = self._frames + 1, now, picture.duration
+                    self.handover.put(picture._replace(seconds=self._seconds), self.live)
+                    if self.handover.stopped:
+                        break
+        except InputError as error:
+            return error
+        return None
+
+    def close(self) -> None:
+        self.handover.stopped = True
+        # A read from a silent source cannot be interrupted. The thread then closes it when the read returns.
+        if self.is_alive() and self is not threading.current_thread():
+            self.join(0.2 if self._source.kind in ("pipe", "url") else 2)
 
 
 def codec_for(path: Path) -> str:
+    """OpenCV's code for a video of this name. Refuses a name that `video_writer` cannot write."""
     codec = CODECS.get(path.suffix.lower())
     if codec is None:
         raise InputError(f"cannot write a video named {path}; expected one of {', '.join(CODECS)}")
@@ -103,38 +205,45 @@ def codec_for(path: Path) -> str:
 
 
 @contextmanager
-def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends a frame, at the first frame's size. `path` appears once it is whole."""
-    codec = codec_for(path)
-    writer, size, count = cv2.VideoWriter(), (0, 0), 0
+def video_writer(path: str | os.PathLike[str], rate: float) -> Iterator[Callable[..., None]]:
+    """Yield `write(frame, seconds=None, duration=None)`. `path` appears once it is whole.
+
+    Frames are BGR, and are scaled to the first one's size. Those without a time follow each other at `rate`.
+    """
+    from av import FFmpegError
+
+    from sanlite.tracking.encoding import Encoder
+
+    path, encoder = Path(path), None
+    codec_for(path)
+    if not _is_positive(rate):
+        raise InputError(f"rate is {rate!r}; expected frames a second")
+
+    @contextmanager
+    def explained() -> Iterator[None]:
+        try:
+            yield
+        except FFmpegError as error:
+            hint = "; is the disk full?" if isinstance(error, OSError) else ""
+            raise SanliteError(f"cannot write {path}: {error.strerror}{hint}") from error
 
     with atomic(path) as temporary:
-        name = os.path.abspath(temporary)
+        temporary.touch()  # a folder that cannot be written is named now, and not at the first frame
 
-        def write(frame: np.ndarray) -> None:
-            nonlocal size, count
-            if count == 0:
-                size = (frame.shape[1], frame.shape[0])
-                # Rounded, because MPEG-4 cannot state a rate whose fraction needs over 16 bits.
-                if not writer.open(
-                    name, cv2.VideoWriter.fourcc(*codec), round(rate, 2 if rate < 600 else 0), size
-                ):
-                    raise SanliteError(f"cannot write {size[0]}x{size[1]} {codec} video to {path}")
-            writer.write(frame if frame.shape[1::-1] == size else cv2.resize(frame, size))
-            count += 1
+        def write(frame: np.ndarray, seconds: float | None = None, duration: float | None = None) -> None:
+            nonlocal encoder
+            with explained():
+                if encoder is None:
+                    encoder = Encoder(os.path.abspath(temporary), ENCODERS[path.suffix.lower()], rate, frame)
+                encoder.write(frame, seconds, duration)
 
         try:
             yield write
+            if encoder is None:
+                raise InputError(f"cannot write {path}: it was given no frame")
+            with explained():
+                encoder.finish()
         finally:
-            writer.release()
-        if _packets(name) < count:  # OpenCV raises nothing when a write fails
-            raise SanliteError(f"could not finish {path}; is the disk full?")
-
-
-def _packets(name: str) -> int:
-    """The frames that a file really holds, counted without decoding them."""
-    capture, count = cv2.VideoCapture(name, cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1]), 0
-    while capture.grab():
-        count += 1
-    capture.release()
-    return count
+            if encoder:
+                with suppress(FFmpegError):  # a full disk refuses this too
+                    encoder.close()

@@ -1,8 +1,11 @@
 import json
+import os
 import signal
 import subprocess
 import sys
+from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from click.testing import CliRunner
 from sanlite import Detector
 from sanlite.cli.main import main
 from sanlite.tracking.video import VideoReader, video_writer
+from tests.tracking.clips import encode, remux
 
 MODEL = ["--model", "san-tiny", "--threads", "1", "--device", "cpu"]
 
@@ -60,9 +64,10 @@ def test_standard_output_max_frames_and_no_smoothing(clip):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
-def test_an_interrupt_leaves_whole_lines_and_a_playable_video(clip, tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interrupt_leaves_whole_lines_and_a_playable_video(clip, tmp_path, name):
+    number = getattr(signal, name)
     # The pipe holds about 40 lines, so the command cannot finish before the signal.
     command = [sys.executable, "-m", "sanlite", "track", clip, "--draw", tmp_path / "drawn.mp4", *MODEL]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -92,7 +97,8 @@ def test_a_file_that_is_no_video_gives_one_line(tmp_path):
     (tmp_path / "words.mp4").write_text("not a video")
     command = [sys.executable, "-m", "sanlite", "track", "words.mp4", "--out", "faces.jsonl"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr == "Error: words.mp4 is not a video that OpenCV can read\n"
+    assert done.returncode == 1
+    assert done.stderr == "Error: words.mp4 is not a video that FFmpeg can read, or its header is missing\n"
     assert len(list(tmp_path.iterdir())) == 1
 
 
@@ -103,6 +109,7 @@ def test_nothing_is_overwritten_unasked_and_the_input_never(clip, tmp_path):
     for arguments, message in [
         (["--draw", link, "--overwrite"], "is an input"),
         (["--out", old], "--overwrite"),
+        (["--camera-size", "640x480"], "only a camera"),
         (["--out", tmp_path / "a.mp4", "--draw", tmp_path / "a.mp4"], "both name"),
         (["--out", tmp_path / "a.mp4"], "--draw writes a video"),
         (["--out", tmp_path / "a.csv"], "name it .jsonl"),
@@ -113,3 +120,129 @@ def test_nothing_is_overwritten_unasked_and_the_input_never(clip, tmp_path):
     assert clip.read_bytes() == before and old.read_text() == "kept"
     assert track(clip, "--out", old, "--overwrite", "--max-frames", 1).exit_code == 0
     assert len(records(old.read_text())) == 1
+
+
+@pytest.fixture(scope="module")
+def heads(clip):
+    return frames_of(clip)
+
+
+def points_of(result):
+    assert result.exit_code == 0, result.stderr
+    return np.array([line["faces"][0]["points"] for line in records(result.stdout)])
+
+
+def test_a_clip_that_was_cut_without_encoding_is_sound(heads, tmp_path):
+    whole = encode(tmp_path / "whole.mp4", heads, keyframes=250)
+    assert len(points_of(track(remux(whole, tmp_path / "cut.mp4", start=2)))) == 30
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("mkv", "libx264"), ("webm", "libvpx"), ("ts", "libx264")])
+@pytest.mark.parametrize("start", [0, 3.6])
+def test_sound_may_outlast_the_picture_or_start_before_it(heads, tmp_path, suffix, codec, start):
+    path = encode(tmp_path / f"a.{suffix}", heads[:10], codec, times=start + np.arange(10) / 25, sound=4)
+    result = track(path)
+    assert len(points_of(result)) == 10 and records(result.stdout)[0]["time"] == 0
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4"])
+def test_damage_is_named_and_the_rest_is_written(heads, tmp_path, suffix):
+    path = encode(tmp_path / f"a.{suffix}", heads, keyframes=2)
+    content = bytearray(path.read_bytes())
+    if suffix == "mkv":
+        content[len(content) // 2 : len(content) // 2 + 60_000] = bytes(60_000)
+    path.write_bytes(content if suffix == "mkv" else content[: int(0.93 * len(content))])
+    result = track(path, "--out", tmp_path / "a.jsonl", "--draw", tmp_path / "drawn.mp4")
+    lines = records((tmp_path / "a.jsonl").read_text())
+    assert result.exit_code == 1 and 55 < len(lines) == len(frames_of(tmp_path / "drawn.mp4")) < 80
+    if suffix == "mkv":
+        assert "a.mkv is damaged between 1." in result.stderr and lines[-1]["time"] == 3.16
+    else:
+        assert "of 3.2 s; it is cut off" in result.stderr and len(lines) >= 72
+
+
+def test_wide_pixels_are_tracked_and_drawn_at_their_true_shape(heads, tmp_path):
+    squeezed = [cv2.resize(frame, (160, 240), interpolation=cv2.INTER_AREA) for frame in heads[:8]]
+    wanted = points_of(track(encode(tmp_path / "square.mp4", heads[:8])))
+    wide = encode(tmp_path / "wide.mp4", squeezed, pixel_shape=2)
+    found = points_of(track(wide, "--draw", tmp_path / "drawn.mp4"))
+    eye_distance = np.linalg.norm(wanted[0, 36] - wanted[0, 45])
+    assert np.linalg.norm(found - wanted, axis=2).mean() < 0.02 * eye_distance
+    assert frames_of(tmp_path / "drawn.mp4")[0].shape == (240, 320, 3)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".webm"])
+def test_a_drawing_keeps_a_variable_rate(heads, tmp_path, suffix):
+    times = np.cumsum([0, 0.04, 0.04, 1.5, 0.01, 0.01, 0.96, 1])
+    source = encode(tmp_path / "source.webm", heads[:8], "libvpx", times=times)
+    assert track(source, "--draw", tmp_path / f"drawn{suffix}").exit_code == 0
+    with av.open(source) as before, av.open(tmp_path / f"drawn{suffix}") as after:
+        assert after.duration == pytest.approx(before.duration, abs=2000)
+        assert [frame.time for frame in after.decode()] == pytest.approx(times, abs=0.001)
+
+
+def test_a_drawn_mp4_is_what_browsers_play(clip, tmp_path):
+    path = tmp_path / "drawn.mp4"
+    track(clip, "--draw", path, "--max-frames", 3)
+    with av.open(path) as container:
+        (stream,) = container.streams
+        assert (stream.name, stream.pix_fmt, stream.average_rate) == ("h264", "yuv420p", Fraction(20))
+    assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
+
+
+def test_no_spelling_of_the_input_lets_it_be_replaced(heads, tmp_path):
+    path = encode(tmp_path / "my clip.mp4", heads[:2])
+    before = path.read_bytes()
+    for source in (path.as_uri(), f"file://{path}", f"file:{path}", f'filesrc location="{path}" ! appsink'):
+        result = track(source, "--draw", path, "--overwrite")
+        assert result.exit_code == 1 and "is an input" in result.stderr, source
+    assert path.read_bytes() == before and len(points_of(track(path.as_uri()))) == 2
+
+
+def start(*arguments, stdin=subprocess.PIPE):
+    command = [sys.executable, "-m", "sanlite", "track", *map(str, arguments), *MODEL]
+    return subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+@pytest.mark.slow
+def test_a_pipe_is_read_whole(heads, tmp_path):
+    with start("-") as process:
+        lines, message = process.communicate(encode(tmp_path / "a.mkv", heads).read_bytes())
+    assert process.returncode == 0 and len(records(lines)) == 80, message
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="/dev/stdin")
+def test_a_file_on_standard_input_is_not_replaced(heads, tmp_path):
+    path = encode(tmp_path / "a.mkv", heads[:2])
+    with path.open("rb") as file, start("-", "--draw", path, "--overwrite", stdin=file) as process:
+        assert b"is an input" in process.communicate()[1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+def test_a_silent_pipe_holds_its_output_against_a_second_job_and_stops_at_ctrl_c(clip, heads, tmp_path):
+    content, drawn = encode(tmp_path / "a.mkv", heads[:40]).read_bytes(), tmp_path / "drawn.mp4"
+    with start("-", "--draw", drawn) as process:
+        process.stdin.write(content)
+        process.stdin.flush()
+        for _ in range(20):
+            process.stdout.readline()
+        second = track(clip, "--draw", drawn, "--overwrite")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130  # with its input still open
+    assert second.exit_code == 1 and "another job" in second.stderr
+    assert len(frames_of(drawn)) >= 20
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+def test_a_pipe_that_never_spoke_holds_its_out_and_stops_at_ctrl_c(clip, tmp_path):
+    fifo, out = tmp_path / "fifo", tmp_path / "faces.jsonl"
+    os.mkfifo(fifo)
+    with start(fifo, "--out", out) as process, fifo.open("wb"):  # which waits until the command reads it
+        second = track(clip, "--out", out)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) != 0
+    assert second.exit_code == 1 and "another job" in second.stderr
+    assert list(tmp_path.iterdir()) == [fifo]

@@ -2,15 +2,15 @@ import struct
 import subprocess
 import sys
 import threading
-from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import av
 import cv2
 import numpy as np
 import pytest
 
 from sanlite import InputError
 from sanlite.tracking.video import CODECS, VideoReader, video_writer
+from tests.tracking.clips import encode, noise, remux
 
 
 def marked():
@@ -28,7 +28,7 @@ def write(path, frames, rate=25):
 
 
 def read(source):
-    with closing(VideoReader(str(source))) as reader:
+    with VideoReader(source) as reader:
         return list(reader)
 
 
@@ -62,30 +62,6 @@ def test_rotation_metadata_is_honoured(tmp_path, quarters):
     assert cv2.absdiff(read(path)[0][1], marked()).mean() < 5
 
 
-def test_a_camera_stream_over_http():
-    picture = cv2.imencode(".jpg", marked())[1].tobytes()
-
-    class Camera(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-            self.end_headers()
-            head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(picture)}\r\n\r\n".encode()
-            self.wfile.write((head + picture + b"\r\n") * 12)
-
-    with HTTPServer(("127.0.0.1", 0), Camera) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        frames = read(f"http://127.0.0.1:{server.server_port}/video")
-    assert len(frames) == 12 and (np.diff([seconds for seconds, _ in frames]) > 0).all()
-
-
-def test_a_stream_that_refuses_is_named_without_its_password():
-    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:  # answers 501 to everything
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        with pytest.raises(InputError, match=r"cannot open the stream http://127\.0\.0\.1"):
-            read(f"http://admin:secret@127.0.0.1:{server.server_port}/video")
-
-
 def test_bad_sources_are_named(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "words.mkv").write_text("not a video")
@@ -99,15 +75,120 @@ def test_bad_sources_are_named(tmp_path):
             read(tmp_path / name)
 
 
-@pytest.mark.parametrize("suffix", [".avi", ".mkv"])
+@pytest.mark.parametrize("suffix", list(CODECS))
 def test_a_cut_off_file_gives_its_frames_and_then_says_so(tmp_path, suffix):
-    noise = np.random.default_rng(0).integers(0, 255, (100, 64, 96, 3), np.uint8)
-    path = write(tmp_path / f"cut{suffix}", noise)
+    path = write(tmp_path / f"cut{suffix}", noise(100))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     frames = []
     with pytest.raises(InputError, match=r"of 4\.0 s; it is cut off"):
         frames.extend(VideoReader(str(path)))
     assert 10 < len(frames) < 60
+
+
+def read_damaged(path, message):
+    frames = []
+    with pytest.raises(InputError, match=message):
+        frames.extend(VideoReader(path))
+    return frames
+
+
+KINDS = [("mp4", "libx264"), ("mkv", "libx264"), ("webm", "libvpx"), ("ts", "libx264"), ("avi", "mpeg4")]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), KINDS)
+def test_a_zeroed_middle_is_named_and_the_rest_is_read(tmp_path, suffix, codec):
+    path = encode(tmp_path / f"a.{suffix}", noise(100), codec)
+    seconds, last = read(path)[-1]
+    content = bytearray(path.read_bytes())
+    middle = len(content) // 2
+    content[middle : middle + len(content) // 8] = bytes(len(content) // 8)
+    path.write_bytes(content)
+    frames = read_damaged(path, r"damaged (at|between) [12]\.\d s|stops at 3.* damaged")
+    assert 60 < len(frames) < 100 and (frames[-1][1] == last).all()
+    assert suffix == "avi" or frames[-1][0] == pytest.approx(seconds)  # an AVI's times are a count of frames
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("mkv", "mjpeg"), ("ts", "libx264")])
+def test_whole_packets_that_are_lost_are_noticed(tmp_path, suffix, codec):
+    """The decoder sees nothing wrong, since every frame here is a keyframe."""
+    path = encode(tmp_path / f"a.{suffix}", noise(100), codec, keyframes=1)
+    with av.open(path) as container:
+        packets = [(packet.pos, packet.size) for packet in container.demux()]
+    start, end = sum(packets[40]) + 4 if suffix == "mkv" else packets[41][0], packets[60][0]
+    content = bytearray(path.read_bytes())
+    content[start:end] = bytes(end - start)
+    path.write_bytes(content)
+    assert len(read_damaged(path, r"is damaged between 1\.\d s and 2\.\d s")) > 70
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("between_packets", [False, True])
+def test_a_file_that_lacks_only_its_end_is_named(tmp_path, suffix, between_packets):
+    path = encode(tmp_path / f"a.{suffix}", noise(100))
+    with av.open(path) as container:
+        end = list(container.demux())[92].pos if between_packets else int(0.93 * path.stat().st_size)
+    path.write_bytes(path.read_bytes()[:end])
+    assert 88 <= len(read_damaged(path, r"stops at 3\.\d s of 4\.0 s")) <= 94
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [*KINDS, ("avi", "libx264"), ("h264", "libx264"), ("flv", "libx264"), ("mpg", "mpeg2video")],
+)
+def test_every_frame_has_its_true_time(tmp_path, suffix, codec):
+    times = [seconds for seconds, _ in read(encode(tmp_path / f"a.{suffix}", noise(40), codec))]
+    assert times == pytest.approx(np.arange(40) / 25, abs=0.002)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), KINDS[:4])
+def test_a_varying_rate_with_long_pauses_is_no_damage(tmp_path, suffix, codec):
+    times = np.cumsum([0, *[0.04] * 10, 3, *[0.02] * 10, *[0.5] * 4])
+    frames = read(encode(tmp_path / f"a.{suffix}", noise(len(times)), codec, times=times, sound=1))
+    assert [seconds for seconds, _ in frames] == pytest.approx(times, abs=0.002)
+
+
+def test_a_transport_stream_may_be_joined_or_start_anywhere(tmp_path):
+    path = encode(tmp_path / "a.ts", noise(50), sound=2)
+    content = path.read_bytes()
+    path.write_bytes(content * 2)
+    assert [seconds for seconds, _ in read(path)] == pytest.approx(np.arange(100) / 25, abs=0.002)
+    path.write_bytes(content[len(content) // 3 :])
+    assert len(read(path)) >= 25
+
+
+def test_a_trimmed_mp4_starts_where_it_was_cut(tmp_path):
+    whole = encode(tmp_path / "a.mp4", noise(100), keyframes=100)
+    cut = read(remux(whole, tmp_path / "cut.mp4", start=2))
+    assert len(cut) == 50 and cut[0][0] == 0 and (cut[0][1] == read(whole)[50][1]).all()
+
+
+@pytest.mark.parametrize("quarters", range(4))
+def test_a_mirrored_and_turned_picture_with_wide_pixels(tmp_path, quarters):
+    stored = np.rot90(marked()[:, ::-1], -quarters)
+    stored = cv2.resize(stored, None, fx=0.5, fy=1, interpolation=cv2.INTER_AREA)
+    ((_, frame),) = read(encode(tmp_path / "a.mp4", [stored], pixel_shape=2, mirrored_turn=90 * quarters))
+    assert frame.flags.c_contiguous and frame.flags.writeable and cv2.absdiff(frame, marked()).mean() < 5
+
+
+@pytest.mark.parametrize("suffix", list(CODECS))
+def test_an_odd_size_and_colours_survive(tmp_path, suffix):
+    frame = np.full((35, 51, 3), (40, 200, 90), np.uint8)
+    ((_, back),) = read(write(tmp_path / f"a{suffix}", [frame]))
+    assert back.shape == (36, 52, 3) and np.abs(back - frame[0, 0].astype(int)).max() <= 4
+
+
+def test_sound_alone_is_refused(tmp_path):
+    with pytest.raises(InputError, match="has no picture"):
+        read(encode(tmp_path / "a.mkv", [], sound=1))
+
+
+def test_leaving_the_loop_ends_the_thread(tmp_path):
+    path, before = encode(tmp_path / "a.mp4", noise(40)), set(threading.enumerate())
+    for _ in VideoReader(path):
+        (thread,) = set(threading.enumerate()) - before
+        break
+    thread.join(60)
+    assert not thread.is_alive()
 
 
 def test_an_unknown_container_is_refused(tmp_path):

@@ -1,0 +1,72 @@
+"""Encoding frames with PyAV, each at its own time."""
+
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+# Without B-frames, an MP4's stated length is right at a variable rate too.
+_OPTIONS = {
+    "libx264": {"preset": "veryfast", "crf": "20", "bf": "0"},
+    "libvpx": {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "20M"},
+    "mjpeg": {"qmin": "3", "qmax": "3"},
+}
+_CLOCK = Fraction(1, 90_000)
+_BT709 = 1
+
+
+class Encoder:
+    """A video file with the size of its first frame, made even, as 4:2:0 colour needs."""
+
+    def __init__(self, name: str, codec: str, rate: float, first: np.ndarray) -> None:
+        # With its index in front, an MP4 plays while it downloads, and through a pipe.
+        self._container = av.open(name, "w", container_options={"movflags": "+faststart"})
+        self._rate, self._size = Fraction(rate).limit_denominator(1001), first.shape[1::-1]
+        self._stream = stream = self._container.add_stream(codec, self._rate, _OPTIONS[codec])
+        assert isinstance(stream, av.VideoStream)
+        context = stream.codec_context
+        context.width, context.height = (side + side % 2 for side in self._size)
+        context.pix_fmt, context.thread_type = "yuv420p", "AUTO"
+        # AVI has slots at a constant rate, and leaves empty those that get no frame.
+        self._tick = context.time_base = 1 / self._rate if codec == "mjpeg" else _CLOCK
+        self._range = context.color_range = ColorRange.JPEG if codec == "mjpeg" else ColorRange.MPEG
+        self._space = Colorspace.ITU601  # the only one that JPEG and VP8 know
+        if codec == "libx264":  # unless told, players guess by the picture's size
+            self._space = Colorspace.ITU709
+            context.colorspace = context.color_primaries = context.color_trc = _BT709
+        self._reformatter = VideoReformatter()
+        self._durations: dict[int, int] = {}  # of the frames inside the encoder
+        self._last, self._next = -1, 0.0
+
+    def write(self, pixels: np.ndarray, seconds: float | None, duration: float | None) -> None:
+        seconds, duration = self._next if seconds is None else seconds, duration or float(1 / self._rate)
+        width, height = self._size
+        if pixels.shape[:2] != (height, width):
+            pixels = cv2.resize(pixels, (width, height))
+        if width % 2 or height % 2:
+            pixels = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        frame = self._reformatter.reformat(
+            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "bgr24"),
+            format="yuv420p",
+            dst_colorspace=self._space,
+            dst_color_range=self._range,
+        )
+        self._last, self._next = max(self._last + 1, round(seconds / self._tick)), seconds + duration
+        frame.pts, frame.time_base = self._last, self._tick
+        self._durations[self._last] = max(1, round(duration / self._tick))
+        self._encode(frame)
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        assert isinstance(self._stream, av.VideoStream)
+        for packet in self._stream.encode(frame):
+            packet.duration = self._durations.pop(packet.pts or 0, 0)
+            self._container.mux(packet)
+
+    def finish(self) -> None:
+        self._encode(None)
+        self._container.close()
+
+    def close(self) -> None:
+        self._container.close()
