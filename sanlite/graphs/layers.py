@@ -25,7 +25,7 @@ MAX_INPUTS = 4
 # other eight. So in such a group, the positive weights sum to at most this, and so do the negative ones.
 MAX_GROUP = 128
 
-# The same as `Layer` in backends/native/network.h.
+# The same as `Layer` in backends/native/layers.h.
 LAYER = np.dtype(
     [
         ("operation", "<i4"),

@@ -137,7 +137,7 @@ PyObject* open_network(PyObject* arguments) {
     auto model = std::make_unique<Model>(Model{Network(list, **kernels, pixels), {}});
 
     const Object shapes(checked(PyList_New(0)));
-    for (const Network::Shape& shape : model->network.shapes)
+    for (const Shape& shape : model->network.shapes)
         append(shapes, Py_BuildValue("nn", shape.channels, shape.reduction));
     const Object capsule(checked(PyCapsule_New(model.get(), CAPSULE, [](PyObject* self) { delete &model_of(self); })));
     model.release();  // NOLINT(bugprone-unused-return-value): the capsule owns it now

@@ -1,12 +1,7 @@
 #include "network.h"
 
 #include <chrono>
-#include <map>
 #include <numeric>
-#include <stdexcept>
-#include <string>
-
-#include "packing.h"
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -15,51 +10,9 @@
 namespace sanlite {
 namespace {
 
-constexpr Int MAX_LAYERS = 512, MAX_CHANNELS = 1024, MAX_SIDE = 2048;
-constexpr Int MAX_PACKED_BYTES = Int{1} << 28;
-constexpr Int MAX_GROUP = 128;
 constexpr Int MAX_WINOGRAD_CHANNELS = 896;  // with more, 64 times a sum may not fit 32 bits
 constexpr Int SPARE_ROWS = 24;              // for what kernels read and write past a tensor's end
 constexpr Int HUGE_PAGE = Int{2} << 20;
-
-bool is_modest(float number) { return std::abs(number) < 1e12F; }  // so no result is infinite or NaN
-
-Int count_inputs(const Layer& layer) {
-    return std::find(layer.inputs.begin(), layer.inputs.end(), NONE) - layer.inputs.begin();
-}
-
-std::vector<Int> tensors_read(const Layer& layer) {
-    std::vector<Int> tensors(layer.inputs.begin(), layer.inputs.begin() + count_inputs(layer));
-    if (layer.addend != NONE) tensors.push_back(layer.addend);
-    return tensors;
-}
-
-// Whether the products of each group of weights fit 16 bits; sanlite/graphs/layers.py says which form a group.
-bool groups_fit(const Filter& filter) {
-    for (const int8_t* weight = filter.weights; weight < filter.weights + filter.size();) {
-        for (const Int channels : filter.inputs) {
-            for (Int first = 0; first < channels; first += BLOCK) {
-                std::array<int, 4> sums{};  // of two groups, and of each sign
-                for (Int i = 0; i < std::min(BLOCK, channels - first); ++i, ++weight)
-                    sums[(i & 2) + (*weight < 0)] += std::abs(*weight);
-                if (*std::max_element(sums.begin(), sums.end()) > MAX_GROUP) return false;
-            }
-        }
-    }
-    return true;
-}
-
-Filter checked_filter(const LayerList& list, const Layer& layer, const std::vector<Network::Shape>& shapes) {
-    Filter filter = {nullptr, layer.channels, layer.kernel, {}};
-    for (Int i = 0; i < count_inputs(layer); ++i) filter.inputs.push_back(shapes[layer.inputs[i]].channels);
-    require(layer.first_weight >= 0 && layer.first_weight + filter.size() <= Int(list.weights.size()),
-            "its weights lie outside the array");
-    require(layer.first_bias >= 0 && Int{layer.first_bias} + layer.channels <= Int(list.biases.size()),
-            "its biases lie outside the array");
-    filter.weights = list.weights.data() + layer.first_weight;
-    require(groups_fit(filter), "its weights are too large");
-    return filter;
-}
 
 // The mean of each channel. The maps are small, so this needs no kernel of its own.
 void pool(const Operands& layer) {
@@ -101,10 +54,6 @@ double seconds_now() {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void require(bool condition, const char* fault) {
-    if (!condition) throw std::invalid_argument(fault);
-}
-
 void Buffer::reserve(Int bytes) {
     if (bytes <= size_) return;
     const Int alignment = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : 64, size = round_up(bytes, alignment);
@@ -119,97 +68,43 @@ void Buffer::reserve(Int bytes) {
 }
 
 Network::Network(const LayerList& list, const Kernels& chosen, Int usual_pixels)
-    : kernels(chosen), shapes{{3, 1, 3, false}}, layers_(list.layers), weights_(layers_.size()) {
-    require(Int(layers_.size()) <= MAX_LAYERS, "it has too many layers");
-    require(list.biases.size() == list.scales.size(), "its biases and scales differ in number");
-    require(std::all_of(list.scales.begin(), list.scales.end(), is_modest), "a scale is huge or NaN");
-
-    std::vector<uint8_t> packed;
-    std::map<std::vector<Int>, Int> packed_at;  // the two streams share their weights
-    for (size_t index = 0; index < layers_.size(); ++index) try {
-            const Layer& layer = layers_[index];
-            const Shape shape = check(layer);
-            shapes.push_back(shape);
-            side_multiple_ = std::max(side_multiple_, shape.reduction);
-            if (shape.floats) outputs.push_back(Int(index) + 1);
-            if (layer.operation != CONVOLVE) continue;
-
-            const Filter filter = checked_filter(list, layer, shapes);
-            shapes[layer.inputs[0]].needs_border |= layer.kernel == 3;
-            Method method = kernels.method(shape.reduction ? usual_pixels / (shape.reduction * shape.reduction) : 1,
-                                           filter.depth());
-            const bool suits_winograd =
-                layer.kernel == 3 && layer.stride == 1 && filter.depth() <= MAX_WINOGRAD_CHANNELS;
-            if (method != Method::reference && !suits_winograd) method = Method::direct;
-            if (suits_winograd) {
-                scratch_bytes_ = std::max(scratch_bytes_,
-                                          MAX_TILES * 36 * (MAX_BLOCKS * BLOCK * 4 + round_up(2 * filter.depth(), 64)));
-            }
-
-            std::vector<Int> key = filter.inputs;
-            key.insert(key.end(), {layer.first_weight, layer.channels, layer.kernel, Int(method)});
-            const auto [place, is_new] = packed_at.emplace(key, Int(packed.size()));
-            if (is_new) pack(filter, method, packed);
-            require(Int(packed.size()) <= MAX_PACKED_BYTES, "the network is too large");
-
-            weights_[index] = {method, place->second, Int(biases_.size())};
-            const Int window = filter.size() / filter.outputs;
-            for (Int channel = 0; channel < layer.channels; ++channel) {
-                const int8_t* first = filter.weights + channel * window;
-                const int flipped = kernels.signed_inputs ? 128 * std::accumulate(first, first + window, 0) : 0;
-                biases_.push_back(uint32_t(list.biases[layer.first_bias + channel]) + uint32_t(flipped));
-                scales_.push_back(list.scales[layer.first_bias + channel]);
-            }
-            biases_.resize(round_up(Int(biases_.size()), BLOCK));
-            scales_.resize(biases_.size());
-        } catch (const std::invalid_argument& fault) {
-            throw std::invalid_argument("layer " + std::to_string(index) + ": " + fault.what());
-        }
+    : kernels(chosen), shapes(checked_shapes(list)), layers_(list.layers), weights_(layers_.size()) {
+    Packer packer;
+    for (size_t index = 0; index < layers_.size(); ++index) {
+        const Layer& layer = layers_[index];
+        const Int reduction = shapes[index + 1].reduction;
+        side_multiple_ = std::max(side_multiple_, reduction);
+        if (layer.zero == NONE) outputs.push_back(Int(index) + 1);
+        if (layer.operation != CONVOLVE) continue;
+        shapes[layer.inputs[0]].needs_border |= layer.kernel == 3;
+        weights_[index] = add_weights(list, layer, reduction ? usual_pixels / (reduction * reduction) : 1, packer);
+    }
     require(!outputs.empty(), "no layer gives floats");
-    packed_.reserve(Int(packed.size()));
-    std::copy(packed.begin(), packed.end(), packed_.data());
+    packed_.reserve(Int(packer.bytes.size()));
+    std::copy(packer.bytes.begin(), packer.bytes.end(), packed_.data());
     assign_slots();
 }
 
-// The shape of the next layer's output, if the layer fits the tensors before it.
-Network::Shape Network::check(const Layer& layer) const {
-    const Int count = count_inputs(layer);
-    const bool convolves = layer.operation == CONVOLVE;
-    require(layer.operation >= CONVOLVE && layer.operation <= PATCHES, "its operation is unknown");
-    require(count == 1 || (count > 1 && convolves && layer.kernel == 1), "it has a wrong number of inputs");
-    for (const Int tensor : tensors_read(layer)) {
-        require(tensor >= 0 && tensor < Int(shapes.size()) && !shapes[tensor].floats,
-                "it reads a tensor that holds no bytes yet");
+Network::Weights Network::add_weights(const LayerList& list, const Layer& layer, Int pixels, Packer& packer) {
+    const Filter filter = filter_of(list, layer, shapes);
+    Method method = kernels.method(pixels, filter.depth());
+    const bool suits_winograd = layer.kernel == 3 && layer.stride == 1 && filter.depth() <= MAX_WINOGRAD_CHANNELS;
+    if (method == Method::winograd && !suits_winograd) method = Method::direct;
+    if (method == Method::winograd) {  // each of a tile's 36 positions has products and transformed inputs
+        const Int position_bytes = MAX_BLOCKS * BLOCK * 4 + round_up(2 * filter.depth(), 64);
+        scratch_bytes_ = std::max(scratch_bytes_, MAX_TILES * 36 * position_bytes);
     }
-    require(layer.channels > 0 && layer.channels <= MAX_CHANNELS, "it has no channels, or too many");
-    require(layer.zero >= (convolves ? NONE : 0) && layer.zero <= 255, "its zero point is not a byte");
-    require(is_modest(layer.scale) && is_modest(layer.addend_scale) && is_modest(layer.offset),
-            "a scale is huge or NaN");
-
-    const Shape& input = shapes[layer.inputs[0]];
-    for (Int i = 0; i < count; ++i) {
-        require(shapes[layer.inputs[i]].reduction == input.reduction, "its inputs differ in size");
-        require((layer.inputs[i] == 0) == (layer.operation == PATCHES), "the image must be cut into patches, once");
+    const Weights weights = {method, packer.add(filter, method), Int(biases_.size())};
+    const Int window = filter.size() / filter.outputs;
+    for (Int channel = 0; channel < layer.channels; ++channel) {
+        const int8_t* first = filter.weights + channel * window;
+        const int flipped = kernels.signed_inputs ? 128 * std::accumulate(first, first + window, 0) : 0;
+        biases_.push_back(uint32_t(list.biases[layer.first_bias + channel]) + uint32_t(flipped));
+        scales_.push_back(list.scales[layer.first_bias + channel]);
     }
-    const Int spread = layer.operation == PATCHES ? 4 : 1;
-    Int reduction = layer.operation == POOL ? 0 : input.reduction * spread;
-    if (convolves) {
-        const bool strided = layer.kernel == 3 && layer.stride == 2;
-        require(strided || ((layer.kernel == 1 || layer.kernel == 3) && layer.stride == 1), "no kernel has its window");
-        reduction *= layer.stride;
-        require(reduction <= MAX_SIDE, "its map is too coarse");
-    } else {
-        require(layer.channels == input.channels * spread * spread, "its channels differ from its input's");
-        require((layer.addend != NONE) == (layer.operation == ADD), "it has a wrong number of inputs");
-    }
-    if (layer.addend != NONE) {
-        const Shape& addend = shapes[layer.addend];
-        const bool coarser = !convolves && (addend.reduction == 2 * reduction || addend.reduction == 0);
-        require(layer.addend > 0 && addend.channels == layer.channels && (addend.reduction == reduction || coarser),
-                "its addend has another shape");
-    }
-    const bool floats = layer.zero == NONE;
-    return {layer.channels, reduction, round_up(layer.channels, BLOCK) * (floats ? 4 : 1), floats};
+    biases_.resize(round_up(Int(biases_.size()), BLOCK));
+    scales_.resize(biases_.size());
+    return weights;
 }
 
 // A new tensor takes the slot that was freed last, which is the likeliest to be in the cache.

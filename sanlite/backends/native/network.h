@@ -4,27 +4,10 @@
 #include <cstdlib>
 #include <memory>
 
-#include "kernels.h"
+#include "layers.h"
+#include "packing.h"
 
 namespace sanlite {
-
-enum Operation : int32_t { CONVOLVE, ADD, POOL, PATCHES };
-constexpr int32_t NONE = -1;
-
-// One row of a bundle's layer list; sanlite/graphs/layers.py describes the fields.
-struct Layer {
-    int32_t operation;
-    std::array<int32_t, MAX_INPUTS> inputs;
-    int32_t addend, channels, kernel, stride, first_weight, first_bias, zero;
-    float scale, addend_scale, offset;
-};
-
-struct LayerList {
-    std::vector<Layer> layers;
-    std::vector<int8_t> weights;
-    std::vector<int32_t> biases;
-    std::vector<float> scales;
-};
 
 // Aligned bytes that only ever grow, so that a steady call allocates nothing.
 class Buffer {
@@ -46,15 +29,6 @@ struct Workspace {
 
 class Network {
    public:
-    struct Shape {
-        Int channels;
-        Int reduction;  // image pixels to one of this tensor's, along each side; 0 if it is pooled to 1x1
-        Int pixel;      // stride in bytes
-        bool floats;
-        bool needs_border = false;
-        Int slot = 0;
-    };
-
     // Throws std::invalid_argument for a list that does not fit together. Methods are chosen for an image of
     // `usual_pixels`.
     Network(const LayerList& list, const Kernels& chosen, Int usual_pixels);
@@ -74,7 +48,7 @@ class Network {
         Int packed, biases;  // where they start
     };
 
-    Shape check(const Layer& layer) const;
+    Weights add_weights(const LayerList& list, const Layer& layer, Int pixels, Packer& packer);
     void assign_slots();
 
     std::vector<Layer> layers_;
@@ -86,6 +60,5 @@ class Network {
 };
 
 double seconds_now();
-void require(bool condition, const char* fault);
 
 }  // namespace sanlite

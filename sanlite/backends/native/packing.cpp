@@ -1,9 +1,9 @@
 #include "packing.h"
 
-#include <numeric>
-
 namespace sanlite {
 namespace {
+
+constexpr Int MAX_PACKED_BYTES = Int{1} << 28;
 
 uint8_t* grow(std::vector<uint8_t>& packed, Int bytes) {
     const size_t start = packed.size();
@@ -54,12 +54,15 @@ void pack_winograd(const Filter& filter, std::vector<uint8_t>& packed) {
 
 }  // namespace
 
-Int Filter::depth() const { return std::accumulate(inputs.begin(), inputs.end(), Int{0}); }
-
-void pack(const Filter& filter, Method method, std::vector<uint8_t>& packed) {
-    if (method == Method::reference) std::memcpy(grow(packed, filter.size()), filter.weights, filter.size());
-    if (method == Method::direct) pack_direct(filter, packed);
-    if (method == Method::winograd) pack_winograd(filter, packed);
+Int Packer::add(const Filter& filter, Method method) {
+    const auto [start, is_new] =
+        starts_.insert({{filter.weights, filter.outputs, filter.kernel, filter.inputs, method}, Int(bytes.size())});
+    if (!is_new) return start->second;
+    if (method == Method::reference) std::memcpy(grow(bytes, filter.size()), filter.weights, filter.size());
+    if (method == Method::direct) pack_direct(filter, bytes);
+    if (method == Method::winograd) pack_winograd(filter, bytes);
+    require(Int(bytes.size()) <= MAX_PACKED_BYTES, "the network is too large");
+    return start->second;
 }
 
 }  // namespace sanlite

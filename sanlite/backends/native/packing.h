@@ -1,20 +1,22 @@
 // A convolution's weights, rearranged once into the order in which its kernel reads them.
 #pragma once
 
-#include "kernels.h"
+#include <map>
+#include <tuple>
+
+#include "layers.h"
 
 namespace sanlite {
 
-struct Filter {
-    const int8_t* weights;  // [output][row][column][input]
-    Int outputs, kernel;
-    std::vector<Int> inputs;  // the channels of each tensor that it reads
+// Keeps all of a network's weights in the order of their use, so that a kernel can fetch the next layer's.
+class Packer {
+   public:
+    // Where the packed weights start in `bytes`. The two streams share theirs, which are packed once.
+    Int add(const Filter& filter, Method method);
+    std::vector<uint8_t> bytes;
 
-    Int depth() const;
-    Int size() const { return outputs * kernel * kernel * depth(); }
+   private:
+    std::map<std::tuple<const int8_t*, Int, Int, std::vector<Int>, Method>, Int> starts_;
 };
-
-// Appends the packed weights to `packed`, which stays a multiple of 64 bytes.
-void pack(const Filter& filter, Method method, std::vector<uint8_t>& packed);
 
 }  // namespace sanlite

@@ -19,11 +19,11 @@ Int one_of(const std::vector<Int>& choices) { return choices[between(0, Int(choi
 
 // Writes a layer list. Each tensor of bytes, unless it is very wide, is also copied to floats to be compared.
 struct Builder {
-    struct Shape {
+    struct Size {
         int32_t channels, reduction;
     };
     LayerList list;
-    std::vector<Shape> shapes = {{3, 1}};
+    std::vector<Size> shapes = {{3, 1}};
 
     int32_t append(Layer layer, int32_t reduction) {
         list.layers.push_back(layer);
