@@ -61,6 +61,12 @@ def command(
         resumed = f" ({counts.resumed} from an earlier run)" if counts.resumed else ""
         done = counts.images - counts.failed
         click.echo(f"Labelled {done} image{'s' * (done > 1)}{resumed}: {output.path}", err=True)
+    if counts.failed < counts.images:
+        found = f"Found {counts.faces} face{'s' * (counts.faces != 1)}."
+        if counts.faceless:
+            found += f" {counts.faceless} image{'s' * (counts.faceless > 1)} had none;"
+            found += " if the faces are small, give their size in pixels with --min-face."
+        click.echo(found, err=True)
     if counts.failed:
         if counts.images > 1:
             click.echo(f"Error: {counts.failed} of {counts.images} files failed.", err=True)

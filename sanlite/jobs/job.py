@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ class Counts:
     images: int
     resumed: int
     failed: int = 0
+    faces: int = field(default=0, compare=False)
+    faceless: int = field(default=0, compare=False)  # images
 
 
 def run_job(
@@ -72,7 +74,7 @@ def run_job(
                 journal.add(task, record)
             results = journal.results()
         if counts.failed < counts.images:  # else an empty file would stand in the way of the next try
-            output.write(results, Origin(bundle.meta["name"], count))
+            output.write(_counting_faces(results, counts), Origin(bundle.meta["name"], count))
     return counts
 
 
@@ -134,3 +136,11 @@ def _successes(outcomes: Iterator[Outcome], output: Output, counts: Counts) -> I
             else:
                 counts.failed += 1
                 bar.write(output.name_error(task) or str(result), file=sys.stderr)
+
+
+def _counting_faces(results: Iterator[tuple[Task, Record]], counts: Counts) -> Iterator[tuple[Task, Record]]:
+    for task, record in results:
+        faces = record.encoded.count("{")  # one object for each face, and parsing them would slow the writer
+        counts.faces += faces
+        counts.faceless += not faces
+        yield task, record

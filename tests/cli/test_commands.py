@@ -35,6 +35,14 @@ def report(*arguments):
     return json.loads(Path("report.json").read_text())
 
 
+def test_predict_counts_the_faces_and_the_images_without_one(portrait):
+    assert sanlite("predict", "photos", *TINY).stderr == "Found 1 face.\n"
+    cv2.imwrite("photos/{two}.png", np.hstack([portrait, portrait]))
+    cv2.imwrite("photos/none.png", portrait[300:])
+    said = sanlite("predict", "photos", "--out", "out.csv", *TINY).stderr
+    assert "Found 3 faces. 1 image had none" in said and "--min-face" in said
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_is_listed_and_has_help(name):
     assert f"  {name} " in sanlite("--help").stdout

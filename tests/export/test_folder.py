@@ -26,7 +26,7 @@ def names(folder):
     return {path.name for path in folder.iterdir()}
 
 
-def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, tiny):
+def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait):
     """The separate networks, with nothing but OpenCV and ONNX Runtime."""
     (tmp_path / "notes.txt").write_text("mine")
     assert export("san-tiny", "--out", tmp_path).exit_code == 0
@@ -38,6 +38,7 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait, 
     }
     assert set(record["files"]) == graphs
     assert names(tmp_path) == graphs | {"export.json", "notes.txt", "landmarks.shape.npy"}
+    tiny = Detector("san-tiny", "onnxruntime", "cpu")
     truth = tiny.predict(portrait, FACE).points[0]
     size, rule = record["model"]["input_size"], record["finder"]["landmark_box"]
 
