@@ -61,15 +61,15 @@ def accuracy(predictors: dict[str, Predict], faces: list[Any]) -> list[dict[str,
 
 
 def timing(predictors: dict[str, Predict], frames: list[np.ndarray]) -> list[dict[str, Any]]:
-    """They take turns, twenty frames each, so that a change in the machine's load meets them all."""
+    """CPU time on one thread. They take turns, twenty frames each, so a change in load meets them all."""
     seconds: dict[str, list[float]] = {name: [] for name in predictors}
     for first in range(0, len(frames), 20):
         for name, predict in predictors.items():
             predict(frames[first])
             for frame in frames[first : first + 20]:
-                start = time.perf_counter()
+                start = time.process_time()
                 predict(frame)
-                seconds[name].append(time.perf_counter() - start)
+                seconds[name].append(time.process_time() - start)
     medians = {name: 1000 * np.median(values) for name, values in seconds.items()}
     return [{"what": name, "median ms": ms, "ratio": ms / medians[REFERENCE]} for name, ms in medians.items()]
 

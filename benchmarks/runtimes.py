@@ -29,10 +29,10 @@ def in_onnxruntime(path: Path, pixels: np.ndarray) -> np.ndarray:
 
 
 def in_web(path: Path, pixels: np.ndarray) -> np.ndarray:
-    # Compiling the runtime with the quick compiler alone takes a fraction of the time.
+    # For one run, optimising the WebAssembly costs more than it saves.
     command = [
         "node",
-        "--no-wasm-tier-up",
+        *("--liftoff-only", "--wasm-lazy-compilation"),
         Path(__file__).with_suffix(".mjs"),
         WEB,
         path,
