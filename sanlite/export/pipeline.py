@@ -5,6 +5,7 @@ row, since not every runtime takes an empty batch.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from sanlite.graphs.edit import Graph, Shape, describe
 from sanlite.graphs.tensor import Tensor, concat, hypot
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.shape import read_shape
+from sanlite.pipeline.views import plan_views
 
 MOST_FACES = 256  # bounds the memory that a crowd takes
 LONGEST_FRAME = 8192
@@ -140,8 +142,22 @@ class _Writer:
         return [*(one.take(rows) for one in results), count.cast(np.int32)]
 
     def find(self, most: int) -> Candidates:
-        """`decode_peaks` and `Pipeline.find`."""
-        view, step = self.image.view()
+        """`Pipeline.find`. A large image has a second, coarser view, for a face that fills it."""
+        levels: list[Sequence[Tensor]] = [self.peaks(0, most)]
+        if frame := self.image.frame:
+            views, _ = plan_views(frame[1], frame[0], None, False)
+            levels += [self.peaks(level, most) for level in range(1, len(views))]
+        else:
+            excess = self.image.size.min(0) * self.image.scale() - CONSTANTS.largest_face
+            nothing = [np.zeros((1, width)) for width in (2, 2, 1, 1, 1)]
+            levels.append(excess.choose(lambda: list(self.peaks(1, most)), nothing))
+        found = Candidates(*(concat(list(parts), 0) for parts in zip(*levels, strict=True)))
+        kept = _suppress(found)
+        return _take(found._replace(kept=kept), _masked(found.logit, kept).top(self.rows(kept, most)))
+
+    def peaks(self, level: int, most: int) -> Candidates:
+        """`decode_peaks`, for one view."""
+        view, step = self.image.view(level)
         (maps,) = view.cast(self.pixel_type).through(self.finder_network)
         floor = math.log(self.finder.candidate_threshold / (1 - self.finder.candidate_threshold))
         # Logits count from the floor, so that a border of zeros is no peak and no peak's neighbour.
@@ -171,9 +187,7 @@ class _Writer:
         logit, kept = logit.take([4], 1) + floor, ranked.take(index) > 0
         if not self.weight:  # with no face head, nothing could save it later
             kept *= 1 - (logit.op("Sigmoid") < self.threshold)
-        found = Candidates(centre, size, logit, index, kept)
-        kept = _suppress(found)
-        return _take(found._replace(kept=kept), _masked(logit, kept).top(self.rows(kept, most)))
+        return Candidates(centre, size, logit, index + level * CONSTANTS.tile**2, kept)
 
     def rows(self, kept: Tensor, most: int) -> Tensor | int:
         return most if self.fixed else kept.sum(0, 0).clip(1, most)

@@ -24,16 +24,20 @@ class Image:
         self.pixels = (pixels.cast(np.float32) if frame else pixels).op("Unsqueeze", pixels.ints([0]))
         self.size = pixels.like(frame) if frame else pixels.op("Shape").take([1, 0]).cast(np.float32)
 
-    def view(self) -> tuple[Tensor, Tensor]:
+    def scale(self) -> Tensor:
+        """Of the finest view, as `plan_views` chooses it."""
+        long = self.size.max(0)
+        side = (long * CONSTANTS.view_scale).clip(CONSTANTS.view_side, CONSTANTS.greatest_view_side)
+        return (side / long).minimum(CONSTANTS.max_enlargement)
+
+    def view(self, level: int = 0) -> tuple[Tensor, Tensor]:
         """The finder's (1, H, W, 3) input, and the width and height of one of its pixels in the image."""
         if self.frame:
-            view = plan_views(self.frame[1], self.frame[0], None, False)[0][0]
+            view = plan_views(self.frame[1], self.frame[0], None, False)[0][level]
             n = taps(max(self.frame[0] / view.width, self.frame[1] / view.height))
             padding = view.padded_width - view.width, view.padded_height - view.height
             return self._scaled(view.width, view.height, n, *padding), self.size / [view.width, view.height]
-        long = self.size.max(0)
-        side = (long * CONSTANTS.view_scale).clip(CONSTANTS.view_side, CONSTANTS.greatest_view_side)
-        size = (self.size * side.minimum(long * CONSTANTS.max_enlargement) / long).op("Round").maximum(1)
+        size = (self.size * self.scale() / CONSTANTS.level_ratio**level).op("Round").maximum(1)
         (width, height), (right, below) = size.split(2), ((size / 32).op("Ceil") * 32 - size).split(2)
         step = self.size / size
         return self._scaled(width, height, _taps(step.max(0)), right, below), step

@@ -74,6 +74,7 @@ SCENES = {
     "tall": (lambda image: np.pad(image[:260, 160:290], ((300, 100), (0, 0), (0, 0))), 1),
     "enlarged for the finder": (lambda image: cv2.resize(image[20:240, 115:335], (90, 90)), 1),
     "three taps": (lambda image: cv2.resize(image[55:205, 115:335], (1100, 750)), 1),
+    "close-up": (lambda image: cv2.resize(image[60:190, 160:290], (1400, 1400)), 1),
     "24 megapixels": (lambda image: cv2.resize(image[:341], (6000, 4000)), 1),
     "crowd": (lambda image: np.tile(image[40:200, 150:300], (5, 7, 1)), 35),
     "faceless": (lambda image: image[300:], 0),
@@ -172,6 +173,12 @@ def test_the_graph_of_an_engine_counts_its_faces(portrait, precision, tolerance)
         *outputs, count = graph(image)
         assert count.tolist() == [faces] and all(len(one) == 4 and not one[faces:].any() for one in outputs)
         assert_same([one[:faces] for one in outputs], predict(image), faces, tolerance)
+
+
+def test_a_fixed_graph_finds_a_face_that_fills_its_frame(portrait):
+    graph, predict = opened(target="tensorrt", frame=(1400, 1400), max_faces=1)
+    image = SCENES["close-up"][0](portrait)
+    assert_same(graph(image), predict(image), 1)
 
 
 @pytest.mark.parametrize(("frame", "most", "count"), [((1050, 800), 2, 2), ((1, 1), 12, 0)])
