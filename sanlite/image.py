@@ -2,26 +2,37 @@
 
 import io
 import os
+import re
 import struct
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from sanlite.errors import InputError
 from sanlite.files import StrPath
 
-IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".heic", ".heif", ".hif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 MAX_PIXELS = 160_000_000
 MAX_SIDE = 32_000  # OpenCV 4 warps with 16-bit coordinates
 
 # Named, because some of Pillow's other readers hand the file to an outside program.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
-_ORIENTATION = 0x0112
+_FORMATS = ["JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF"]
+with suppress(ImportError):  # a packaged app may leave it out, as its wheels are under the GPL
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+    _FORMATS.append("HEIF")
+
+_BITS, _ORIENTATION, _PLANAR = 0x0102, 0x0112, 0x011C  # TIFF and EXIF tags
+_16_BIT_COLOUR = re.compile(r"(RGB[AXa]?|LA);16")  # Pillow's names for such pixels in a file
 # EXIF orientations 5 to 8 are transposed. Then come these flips: 1 left to right, 0 upside down, -1 both.
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 _TO_BGR = {
@@ -112,12 +123,63 @@ def _decode(file: IO[bytes], name: str) -> np.ndarray:
     except Image.DecompressionBombError as error:
         raise InputError(f"{name}: the image is too large; {_LIMIT}") from error
     except UnidentifiedImageError as error:
-        cause = f"not an image ({', '.join(_FORMATS)})" if file.seek(0, os.SEEK_END) else "empty"
-        raise InputError(f"cannot decode {name}: {cause}") from error
+        raise InputError(f"cannot decode {name}: {_why_not_opened(file)}") from error
     except Exception as error:  # on a damaged file, Pillow's readers raise errors of many types
         raise InputError(f"cannot decode {name}: {error}") from error
+    if _is_16_bit_colour(image, name):
+        return _decode_16_bit_colour(image, name)
+    if isinstance(image, JpegImageFile):
+        _forgive_missing_end_marker(image)
     # With no tile to decode, Pillow would take our empty array for the picture.
     return _from_pillow(image, name, in_place=isinstance(image, JpegImageFile) and bool(image.tile))
+
+
+def _why_not_opened(file: IO[bytes]) -> str:
+    """Pillow raises one error both for a file of no known format and for one that its reader gave up on."""
+    file.seek(0)
+    start = file.read(16)
+    for kind in _FORMATS:
+        accepts = Image.OPEN[kind][1]
+        if accepts and accepts(start):
+            if kind == "TIFF":
+                return (
+                    "a TIFF of floats (only 32-bit gray is read), or a damaged one; save it in 8 or 16 bits"
+                )
+            return f"a damaged {kind} file, or a variant that Pillow does not read"
+    return f"not an image ({', '.join(_FORMATS)})" if start else "empty"
+
+
+def _is_16_bit_colour(image: ImageFile.ImageFile, name: str) -> bool:
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(_PLANAR) != 2:
+        return any(_16_BIT_COLOUR.search(str(tile.args)) for tile in image.tile[:1])
+    # A TIFF in planes. OpenCV scrambles these, and so does Pillow unless they are compressed.
+    if tags.get(_BITS, ())[:2] == (16, 16) and image.info["compression"] == "raw":
+        raise InputError(
+            f"cannot decode {name}: a 16-bit TIFF with a plane for each colour; save it interleaved"
+        )
+    return False
+
+
+def _decode_16_bit_colour(image: ImageFile.ImageFile, name: str) -> np.ndarray:
+    """Pillow would keep the top 8 bits, where a 10-bit sensor has only two."""
+    _check_shape((image.height, image.width), name)
+    assert image.fp
+    image.fp.seek(0)
+    pixels = cv2.imdecode(np.frombuffer(image.fp.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if pixels is None:
+        raise InputError(f"cannot decode {name}: a damaged or cut-off 16-bit {image.format} file")
+    return _from_array(pixels, "bgr", name)
+
+
+def _forgive_missing_end_marker(image: JpegImageFile) -> None:
+    """The decoder reads 8 bytes ahead unless it meets that marker, so it is given 8 bytes of filling.
+
+    Adding the marker itself would make it fill any cut-off picture with gray, and report nothing.
+    """
+    file, filling = image.fp, [b"", b"\xff\x00" * 8]
+    assert file
+    image.load_read = lambda size: file.read(size) or filling.pop()  # type: ignore[method-assign, assignment]
 
 
 def _from_pillow(image: Image.Image, name: str, in_place: bool = False) -> np.ndarray:
@@ -125,6 +187,8 @@ def _from_pillow(image: Image.Image, name: str, in_place: bool = False) -> np.nd
     try:
         pixels = _load_in_place(image) if in_place and image.mode == "RGB" else _load_and_copy(image)
         orientation = _orientation(image)  # after loading, which turns a TIFF upright itself
+    except MemoryError:  # no fault of the file
+        raise
     except Exception as error:
         raise InputError(f"cannot decode {name}: {error}") from error
     frame = _from_array(pixels, "bgr", name)
@@ -208,17 +272,28 @@ def _to_bytes(array: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"{name} has dtype {array.dtype}; expected integers or floats")
     low, high = float(array.min()), float(array.max())
     if array.dtype.kind == "f":  # resampling overshoots white a little
-        wanted, white = "floats in 0..1 or 0..255", 1 if high <= 1.5 else 255
-        fits = high <= 1.5 * white
+        wanted, whites, overshoot = "floats in 0..1 or 0..255", [1, 255], 1.5
     else:
-        wanted = "integers in 0..255, or up to 0..65535"
-        white = next((2**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 65535)
-        fits = high <= white
-    if not (fits and low >= 0):
+        wanted, whites, overshoot = (
+            "integers in 0..255, or up to 0..65535",
+            [255, 1023, 4095, 16383, 65535],
+            1,
+        )
+    if not (low >= 0 and high <= overshoot * whites[-1]):
         found = "holds NaN" if np.isnan(low) else f"has values from {low:g} to {high:g}"
         raise InputError(f"{name} ({array.dtype}) {found}; expected {wanted}, not normalised ones")
-    scaled = np.multiply(array, 255 / white, dtype=np.float32)
-    return np.minimum(np.rint(scaled, out=scaled), 255, out=scaled).astype(np.uint8)
+    if high > overshoot * whites[0]:
+        high = _without_hot_pixels(array, high)
+    white = next(white for white in whites if high <= overshoot * white)
+    return cv2.convertScaleAbs(np.multiply(array, 255 / white, dtype=np.float32))  # rounds and clips
+
+
+def _without_hot_pixels(array: np.ndarray, high: float) -> float:
+    """The highest value, leaving out specks and lines over twice as bright as any patch of 5 by 5 pixels."""
+    grid = array[::4, ::4]
+    rows = np.minimum(grid[1:], grid[:-1])
+    limit = 2 * float(np.minimum(rows[:, 1:], rows[:, :-1]).max(initial=0))
+    return float(array.max(initial=0, where=array <= limit)) if 0 < limit < high else high
 
 
 def _from_device(source: Any, channels: str) -> DeviceFrame:

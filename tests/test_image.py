@@ -7,6 +7,7 @@ import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import Image
@@ -40,6 +41,7 @@ def as_gray(bgr):
     return np.repeat(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)[..., None], 3, 2)
 
 
+HEIC = {"quality": 90, "enc_params": {"preset": "ultrafast"}}
 # What the file stores, by the EXIF standard's "the 0th row is the ..., the 0th column is the ...".
 STORED = {
     1: lambda a: a,
@@ -53,13 +55,14 @@ STORED = {
 }
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_every_exif_orientation_comes_upright(bgr, tmp_path, kind, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     path = tmp_path / "photo"
-    Image.fromarray(STORED[orientation](bgr[..., ::-1])).save(path, kind, exif=exif)
+    options = HEIC if kind == "HEIF" else {}
+    Image.fromarray(STORED[orientation](bgr[..., ::-1])).save(path, kind, exif=exif.tobytes(), **options)
     with Image.open(path) as opened:
         for source in (path, str(path), path.read_bytes(), opened, opened):
             assert_close(load_image(source), bgr, 4)
@@ -104,6 +107,110 @@ def test_16_bit_files(bgr, suffix, depth):
     expected = as_gray(bgr) if depth == 1 else bgr
     pixels = cv2.cvtColor(expected, cv2.COLOR_BGR2BGRA)[..., :depth].astype(np.uint16) * 257
     assert_close(load_image(cv2.imencode(suffix, pixels)[1].tobytes()), expected)
+
+
+def sensor(pixels, bits):
+    return np.rint(pixels * ((2**bits - 1) / 255)).astype(np.uint16)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("depth", [1, 3, 4])
+@pytest.mark.parametrize("bits", [10, 12, 14])
+@pytest.mark.parametrize("hot", [False, True])
+def test_a_sensors_bits_in_a_16_bit_file(bgr, suffix, depth, bits, hot):
+    expected = as_gray(bgr) if depth == 1 else bgr.copy()
+    pixels = with_alpha(sensor(expected, bits), 65535)[..., :depth].copy()
+    if hot:
+        pixels[0, 0], expected[0, 0] = 65535, 255
+    assert_close(load_image(cv2.imencode(suffix, pixels)[1].tobytes()), expected)
+
+
+@pytest.mark.parametrize("where", [np.s_[8, 8], np.s_[7:10, 7:10], np.s_[40], np.s_[:, 0], np.s_[::24, ::20]])
+def test_hot_pixels_do_not_darken_the_picture(bgr, where):
+    expected = bgr.copy()
+    expected[where] = 255
+    for pixels, hot in ((sensor(bgr, 10), 4095), (sensor(bgr, 10), 65535), (bgr / 255, 30)):
+        pixels[where] = hot
+        assert_close(load_image(pixels), expected)
+
+
+def test_a_small_face_in_the_dark_is_no_hot_pixel(bgr):
+    scene = np.pad(cv2.resize(bgr, (16, 20)), ((500, 500), (500, 500), (0, 0))) | 1
+    assert_close(load_image(sensor(scene, 16)), scene)
+
+
+def tiff_of(pixels, more):
+    """16-bit RGB, which Pillow cannot write."""
+    tags = {256: pixels.shape[1], 257: len(pixels), 262: 2, 273: 14, 277: 3, 279: pixels.nbytes, **more}
+    entries = sorted([(258, 3, 3, 8), *((tag, 4, 1, value) for tag, value in tags.items())])
+    head = struct.pack("<4sI3H", b"II*\0", 14 + pixels.nbytes, 16, 16, 16)
+    table = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    return head + pixels.tobytes() + struct.pack("<H", len(entries)) + table + bytes(4)
+
+
+def png_chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_16_bit_colour_comes_upright(bgr, orientation):
+    stored = sensor(STORED[orientation](bgr), 10)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    png = cv2.imencode(".png", stored)[1].tobytes()
+    assert_close(load_image(png[:33] + png_chunk(b"eXIf", exif.tobytes()[6:]) + png[33:]), bgr)
+    assert_close(load_image(tiff_of(stored[..., ::-1], {274: orientation})), bgr)
+
+
+def test_16_bit_planes_are_refused_rather_than_scrambled(bgr):
+    with pytest.raises(InputError, match="a plane for each colour"):
+        load_image(tiff_of(sensor(bgr, 16), {284: 2}))
+
+
+def test_cut_off_16_bit_colour_is_refused(bgr):
+    with pytest.raises(InputError, match="cut-off 16-bit PNG"):
+        load_image(cv2.imencode(".png", sensor(bgr, 16))[1].tobytes()[:-500])
+
+
+def test_a_float_tiff_is_read_if_gray_and_else_told_why_not(bgr):
+    gray = as_gray(bgr)
+    assert_close(load_image(cv2.imencode(".tiff", np.float32(gray[..., 0] / 255))[1].tobytes()), gray)
+    plain = [cv2.IMWRITE_TIFF_COMPRESSION, 1]
+    with pytest.raises(InputError, match=r"a TIFF of floats.*save it in 8 or 16 bits"):
+        load_image(cv2.imencode(".tiff", np.float32(bgr / 255), plain)[1].tobytes())
+
+
+def test_a_10_bit_heic_in_tiles(bgr):
+    file = io.BytesIO()
+    pixels = sensor(bgr[..., ::-1], 16).tobytes()
+    pillow_heif.from_bytes("RGB;16", (130, 160), pixels).save(file, tile_size=64, **HEIC)
+    assert b"grid" in file.getvalue()
+    assert_close(load_image(file.getvalue()), bgr, 4)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"optimize": True, "quality": 98}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_not_its_picture(picture, mode, options):
+    for width in range(120, 130):  # the last block ends on different bits
+        content = encoded(picture.crop((0, 0, width, 90)).convert(mode), "JPEG", **options)
+        for missing in (1, 2):
+            assert np.array_equal(load_image(content[:-missing]), load_image(content))
+        with pytest.raises(InputError, match="truncated"):
+            load_image(content[: -len(content) // 25])
+
+
+def test_running_out_of_memory_is_not_called_a_bad_file(picture, monkeypatch):
+    content = encoded(picture, "PNG")
+    monkeypatch.setattr(Image.Image, "crop", lambda *_: bytearray(1 << 60))
+    with pytest.raises(MemoryError):
+        load_image(content)
+
+
+def test_a_cut_off_progressive_jpeg_is_refused(picture):
+    content = encoded(picture, "JPEG", progressive=True)
+    for size in (len(content) - 50, len(content) // 2, content.rindex(b"\xff\xda")):
+        with pytest.raises(InputError, match="truncated"):
+            load_image(content[:size])
 
 
 @pytest.mark.parametrize("name", ["PHOTO.JPG", "really-png.jpg", "no extension", "é 顔 🙂.png"])
@@ -249,7 +356,7 @@ def test_an_unknown_channel_order(bgr):
         load_image(bgr, "RGBA")
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF"])
 @pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.95])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_cut_off_file_is_named(picture, tmp_path, kind, share):

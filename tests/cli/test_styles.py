@@ -27,6 +27,14 @@ def styles(source, out, *more):
     return CliRunner().invoke(main, ["styles", str(source), "--out", str(out), *more])
 
 
+def test_a_heic_photo_is_styled_under_its_own_name(source, tmp_path):
+    photo = source / "b.heic"
+    Image.open(source / "tëst" / "a.PNG").save(photo)
+    assert styles(source, tmp_path / "out").exit_code == 0
+    expected = apply_filter(read_image(photo), FILTERS["gray"])
+    assert cv2.absdiff(read_image(tmp_path / "out" / "gray" / "b.heic"), expected).mean() < 2
+
+
 def test_each_style_is_a_data_set_with_the_same_labels(source, tmp_path):
     assert styles(source, tmp_path / "out").exit_code == 0
     assert (

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from PIL import Image
 from tqdm import tqdm
 
 from sanlite.errors import InputError
@@ -83,7 +84,13 @@ def _mirror(path: Path, targets: dict[str, Path]) -> None:
             if image is None:
                 shutil.copyfile(path, partial)
                 continue
-            encoded, data = cv2.imencode(suffix, apply_filter(image, FILTERS[style]))
+            styled = apply_filter(image, FILTERS[style])
+            if not cv2.haveImageWriter(f"a{suffix}"):  # such as HEIC
+                Image.fromarray(styled[..., ::-1]).save(
+                    partial, Image.registered_extensions()[suffix], quality=95
+                )
+                continue
+            encoded, data = cv2.imencode(suffix, styled)
             if not encoded:
                 raise InputError(f"{path} cannot be written as {suffix}")
             partial.write_bytes(data.tobytes())
