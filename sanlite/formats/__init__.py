@@ -49,6 +49,8 @@ def read_annotations(path: str | Path, root: str | Path | None = None) -> list[A
         faces = read_pts_folder(path, images)
     elif path.suffix.lower() == ".mat":
         faces = read_mat(path, part, images)
+    elif path.is_file() and not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty, so it has no labelled faces")
     else:
         faces = _READERS.get(path.suffix.lower(), read_list)(path, images)
     if not faces:

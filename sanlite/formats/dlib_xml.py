@@ -1,16 +1,29 @@
 """The XML of dlib's imglab and shape trainer, in whole 0-based pixels."""
 
-from collections.abc import Iterable
+import codecs
+import html
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape, quoteattr
+
+import numpy as np
 
 from sanlite.errors import InputError
 from sanlite.formats.annotation import Annotation, make_annotation, point_numbers
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record
-from sanlite.formats.text import numbers, read_text
+from sanlite.formats.text import numbers
+
+_ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[\da-fA-F]{1,6});")
+#: Names that XML must escape, or would unescape. dlib does neither, so it would look for another file.
+NOT_FOR_DLIB = re.compile(rf"""[<>\t\n\r]|'.*"|".*'|{_ENTITY.pattern}""")
+_ENCODING = re.compile(r"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_CHUNK = 1 << 16
+_Events = Iterator[tuple[str, ElementTree.Element]]
 
 
 def write_dlib(stream: TextIO, records: Iterable[Record], origin: Origin) -> None:
@@ -19,7 +32,7 @@ def write_dlib(stream: TextIO, records: Iterable[Record], origin: Origin) -> Non
     stream.write("<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<name>sanlite</name>\n")
     stream.write(f"<comment>{escape(origin.credit)}</comment>\n<images>\n")
     for record in records:
-        lines = [f"  <image file={quoteattr(record.image)} width='{record.width}' height='{record.height}'>"]
+        lines = [f"  <image file={_quoted(record.image)} width='{record.width}' height='{record.height}'>"]
         for face in record.faces:
             x0, y0, x1, y1 = map(round, face["box"])
             lines.append(
@@ -33,35 +46,79 @@ def write_dlib(stream: TextIO, records: Iterable[Record], origin: Origin) -> Non
     stream.write("</images>\n</dataset>\n")
 
 
+def _quoted(name: str) -> str:
+    """As it stands, even with an `&`, since that is how dlib reads it."""
+    if NOT_FOR_DLIB.search(name):  # only in a job that version 0.1.0 began
+        return quoteattr(name)
+    return f"'{name}'" if '"' in name else f'"{name}"'
+
+
 def read_dlib(path: Path, root: Path | None = None) -> list[Annotation]:
     """Boxes marked `ignore` are left out. A part that a face lacks is unlabelled."""
-    try:
-        # From text, not bytes: imglab declares Latin-1 but writes file names as they are, in UTF-8.
-        dataset = ElementTree.fromstring(read_text(path).lstrip())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not well-formed XML ({error})") from None
-    if dataset.tag != "dataset":
-        raise InputError(f"{path}: expected dlib's <dataset>, got <{dataset.tag}>")
-    order = _part_order({part.get("name", "").strip() for part in dataset.iter("part")}, str(path))
-    count = max(order.values(), default=-1) + 1
     locator = Locator(path, root)
-    faces = []
-    for image in dataset.iter("image"):
-        name = image.get("file", "")
+    rows = []
+    layouts: dict[tuple[str, ...], tuple[str, ...]] = {}  # the parts' names, which most faces share
+    for image, spellings in _images(path):
         for number, box in enumerate(image.iter("box"), 1):
+            parts = list(box.iter("part"))
+            names = tuple(part.get("name", "").strip(" ") for part in parts)
+            names = layouts.setdefault(names, names)
             if box.get("ignore", "0").strip().lower() not in ("0", "false"):
                 continue
-            where = f"{path}, box {number} of {name!r}"
+            where = f"{path}, box {number} of {spellings[0]!r}"
             left, top, width, height = _attributes(box, ("left", "top", "width", "height"), where)
-            points, visible = [[0.0, 0.0]] * count, [False] * count
-            for part in box.iter("part"):
-                index = order[part.get("name", "").strip()]
-                if visible[index]:
-                    raise InputError(f"{where}: the part {part.get('name')!r} comes twice")
-                points[index], visible[index] = _attributes(part, ("x", "y"), where), True
+            xy = np.array([_attributes(part, ("x", "y"), where) for part in parts]).reshape(-1, 2)
             corners = left, top, left + width - 1, top + height - 1
-            faces.append(make_annotation(where, locator.find(name, where), points, visible, corners))
+            rows.append((where, locator.find(spellings[0], where, spellings[1:]), names, xy, corners))
+    # A face may lack parts, so only the whole file shows how many there are.
+    order = _part_order({name for names in layouts for name in names}, str(path))
+    count = max(order.values(), default=-1) + 1
+    faces = []
+    for where, found, names, xy, corners in rows:
+        indices = [order[name] for name in names]
+        points, visible = np.zeros((count, 2)), np.zeros(count, bool)
+        points[indices], visible[indices] = xy, True
+        if visible.sum() < len(names):
+            twice = next(name for name in names if indices.count(order[name]) > 1)
+            raise InputError(f"{where}: the part {twice!r} comes twice")
+        faces.append(make_annotation(where, found, points, visible, corners))
     return faces
+
+
+def _images(path: Path) -> Iterator[tuple[ElementTree.Element, list[str]]]:
+    """Each <image> in turn, with the file names that it may mean. Only one is in memory at a time.
+
+    dlib copies a name's bytes, escaping nothing, under a declaration of Latin-1. Other programs write true
+    XML. So the parser is made to pass names on untouched: Latin-1 keeps each byte, and each & is escaped.
+    """
+    parser: ElementTree.XMLPullParser = ElementTree.XMLPullParser(["start", "end"])
+    dataset = None
+    try:
+        with path.open(encoding="latin-1") as stream:
+            text = stream.read(_CHUNK).removeprefix(codecs.BOM_UTF8.decode("latin-1")).lstrip()
+            declared = _ENCODING.match(text)
+            while text:
+                parser.feed(text.replace("&", "&amp;"))
+                for event, element in cast(_Events, parser.read_events()):
+                    if dataset is None and (dataset := element).tag != "dataset":
+                        raise InputError(f"{path}: expected dlib's <dataset>, got <{element.tag}>")
+                    if event == "end" and element.tag == "image":
+                        name = element.get("file", "").encode("latin-1")
+                        yield element, _spellings(name, declared[1] if declared else "utf-8")
+                        element.clear()
+                text = stream.read(_CHUNK)
+        parser.close()
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}: not well-formed XML, or not saved as UTF-8 or Latin-1 ({error})") from None
+
+
+def _spellings(name: bytes, declared: str) -> list[str]:
+    texts = []
+    for encoding in ("utf-8", declared):
+        with suppress(UnicodeError, LookupError):
+            texts.append(name.decode(encoding))
+    unescaped = [_ENTITY.sub(lambda entity: html.unescape(entity[0]), text) for text in texts]
+    return [*unescaped, *texts, name.decode("utf-8", "surrogateescape")]
 
 
 def _part_order(names: set[str], where: str) -> dict[str, int]:

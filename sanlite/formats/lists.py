@@ -14,6 +14,7 @@ _N = NUMBER.pattern
 _SAN = re.compile(
     rf"(?P<image>.+?\.\w+)\s+(?P<label>None|.+\.(?:pts|txt))(?P<numbers>(?:\s+{_N}){{4,5}})", re.IGNORECASE
 )
+_SCORED_BOX = re.compile(rf"(.+\.[^\W\d]\w*(?:\s+{_N}){{4}})\s+{_N}")
 
 
 def read_list(path: Path, root: Path | None = None) -> list[Annotation]:
@@ -46,7 +47,8 @@ def _read_wflw(lines: list[tuple[str, str]], locator: Locator) -> list[Annotatio
 
 
 def _read_box(where: str, line: str, locator: Locator) -> Annotation:
-    name, *corners = line.rsplit(None, 4)
+    scored = _SCORED_BOX.fullmatch(line)
+    name, *corners = (scored[1] if scored else line).rsplit(None, 4)
     if len(corners) != 4:
         raise InputError(
             f"{where}: expected 'image x0 y0 x1 y1', 'image annotation x0 y0 x1 y1 [face_size]' "

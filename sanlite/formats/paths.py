@@ -1,7 +1,7 @@
 """Which files a folder holds, and where the images that an annotation file names are."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
@@ -48,12 +48,16 @@ class Locator:
                 usual += [base / f"WIDER_{split}" / "images" for base in (here, above)]
         self.roots = [root] if root else [folder for folder in [*usual, Path()] if folder.is_dir()]
 
-    def find(self, name: str, where: str) -> Path:
+    def find(self, name: str, where: str, others: Sequence[str] = ()) -> Path:
+        """`others` are further spellings of the name, to try after it."""
         if not name:
             raise InputError(f"{where}: the image's name is missing")
-        # Lists made on Windows have backslashes, and those from macOS may have decomposed accents.
-        slashed = name.replace("\\", "/")
-        for spelling in dict.fromkeys([name, slashed, normalize("NFC", slashed), normalize("NFD", slashed)]):
+        spellings = []
+        for text in (name, *others):
+            # Lists made on Windows have backslashes, and those from macOS may have decomposed accents.
+            slashed = text.replace("\\", "/")
+            spellings += [text, slashed, normalize("NFC", slashed), normalize("NFD", slashed)]
+        for spelling in dict.fromkeys(spellings):
             for root in self.roots:
                 if os.path.isfile(root / spelling):
                     return root / spelling

@@ -74,9 +74,9 @@ def _key(cell: str) -> str:
 
 def _header_and_rows(path: Path) -> tuple[list[str], Rows]:
     """The header's keys and the rows below it. The header is the first row with an image and a position."""
-    text = read_text(path)
+    text = read_text(path, newline="")  # a quoted name may hold a carriage return
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
             for cells in reader:
                 header = [_key(cell) for cell in cells]

@@ -12,7 +12,7 @@ from pathlib import Path
 from sanlite.errors import InputError
 from sanlite.files import atomic, check_free
 from sanlite.formats.coco import write_coco
-from sanlite.formats.dlib_xml import write_dlib
+from sanlite.formats.dlib_xml import NOT_FOR_DLIB, write_dlib
 from sanlite.formats.jsonl import write_jsonl
 from sanlite.formats.pts import images_by_stem, pts_name, pts_text
 from sanlite.formats.record import Origin, Record
@@ -31,6 +31,7 @@ _BY_SUFFIX = {
 }
 FORMATS = (*_WRITERS, "pts")
 _NOT_TEXT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_UNFIT_NAMES = {"csv": re.compile(r"\s\Z"), "dlib": NOT_FOR_DLIB}  # a CSV's cells are stripped when read
 
 
 class Output:
@@ -62,7 +63,8 @@ class Output:
 
     def name_error(self, task: Task) -> str | None:
         """Why this image cannot go into the output, if it cannot."""
-        if self.format in ("csv", "dlib") and _NOT_TEXT.search(task.path):
+        unfit = _UNFIT_NAMES.get(self.format)
+        if unfit and (_NOT_TEXT.search(task.path) or unfit.search(task.path)):
             return f"{task.path!r}: {self.format} files cannot hold this name; rename it, or use JSON Lines"
         return None
 

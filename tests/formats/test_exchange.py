@@ -54,6 +54,18 @@ def test_what_is_written_reads_back_from_anywhere(tmp_path, monkeypatch, folder,
     assert "model-labelled" in path.read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("name", ["a\rb.jpg", "a\r\nb.jpg", "\ra.jpg"])
+def test_a_carriage_return_in_a_name_reads_back_from_csv(tmp_path, name):
+    (tmp_path / name).touch()
+    record = Record(name, 9, 9, compact_json(face_records(FACES[:1])))
+    Output(tmp_path / "a.csv").write([(Task(name, name), record)], Origin("san", 101))
+    assert read_annotations("a.csv")[0].image.name == name
+
+
+def test_a_name_that_ends_in_white_space_is_refused_for_csv(tmp_path):
+    assert "cannot hold this name" in Output(tmp_path / "a.csv").name_error(Task("a.jpg\r", "a.jpg\r"))
+
+
 def test_no_csv_cell_of_text_starts_a_formula(tmp_path):
     with write(tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as stream:
         rows = list(csv.reader(stream))
@@ -122,6 +134,7 @@ def test_imglab_declares_latin_1_and_writes_utf_8(tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "text", "cause"),
     [
+        *[(suffix, "", "the file is empty") for suffix in ("csv", "json", "jsonl", "xml")],
         ("csv", "a.jpg,1,2", "no header row"),
         ("csv", "image,x0,y0,x1\na.jpg,1,2,3", "column y1 is missing"),
         ("csv", "image,x0,y0,x0\na.jpg,1,2,3", "two columns are named x0"),

@@ -38,6 +38,11 @@ def test_boxes_with_a_name_as_macos_spells_it(listing):
     assert (face.image.is_file(), face.points, face.box.tolist()) == (True, None, [1, 2, 30.5, 40])
 
 
+def test_a_score_may_follow_a_box(listing):
+    faces = read_annotations(listing("a.jpg 1.5 2 30 40 0.98\nmy zoë.jpg 1.5 2 30 40"))
+    assert [face.box.tolist() for face in faces] == [[1.5, 2, 30, 40]] * 2
+
+
 def test_the_original_sans_list_with_each_kind_of_annotation(listing):
     listing("1 1\n2 2\n3 3", "a.pts")
     listing("1 10 20 True\n2 30 60 True", "rows.txt")
