@@ -162,7 +162,14 @@ def test_a_bad_box_is_named(tiny, portrait, box, fault):
         tiny.predict(portrait, [BOX, box])
 
 
-@pytest.mark.parametrize("boxes", [[[*BOX, 0.9]], [BOX, BOX[:3]], [[BOX]], "face", 3, [object()]])
+@pytest.mark.parametrize("boxes", [[[*BOX, 0.9]], [*BOX, 0.9], np.float32([[*BOX, 0.9, 0]])])
+def test_a_score_and_a_class_may_follow_a_box(tiny, portrait, boxes):
+    faces, plain = tiny.predict(portrait, boxes), tiny.predict(portrait, [BOX])
+    assert np.array_equal(faces.points, plain.points) and np.array_equal(faces.boxes, plain.boxes)
+    assert len(tiny.predict(portrait, np.empty((0, 5)))) == 0
+
+
+@pytest.mark.parametrize("boxes", [[BOX * 2], [BOX, BOX[:3]], [[BOX]], "face", 3, [object()]])
 def test_boxes_of_another_shape_are_refused(tiny, portrait, boxes):
     with pytest.raises(InputError, match="x0, y0, x1, y1"):
         tiny.predict(portrait, boxes)

@@ -1,6 +1,8 @@
 """The `sanlite` command: finds a subcommand, and turns its expected failures into one line."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -42,6 +44,8 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the locale
         try:
             with stop_by_exception():
                 return super().invoke(ctx)

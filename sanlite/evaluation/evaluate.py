@@ -184,7 +184,9 @@ def plot_ced(curves: Mapping[str, np.ndarray], path: Path, limit: float = metric
         steps = np.concatenate([[0], np.sort(errors[errors <= limit]), [limit]])
         shares = 100 * np.minimum(np.arange(len(steps)), len(steps) - 2) / len(errors)
         lines += axes.step(steps, shares, where="post", linestyle=("-", "--", ":")[index // 10 % 3])
-        labels.append(f"{label} (AUC {metrics.auc(errors, limit):.3f})")
+        # A file's name may hold what no font draws and no SVG holds.
+        printable = "".join(letter if letter.isprintable() else "?" for letter in label)
+        labels.append(f"{printable} (AUC {metrics.auc(errors, limit):.3f})")
     axes.set(xlim=(0, limit), ylim=(0, 100), xlabel="NME (%)", ylabel="Faces at or below this error (%)")
     axes.grid(alpha=0.3)
     for text in axes.legend(lines, labels, fontsize=8).get_texts():

@@ -55,17 +55,17 @@ def check_model(bundle: Bundle) -> Bundle:
 
 
 def check_boxes(boxes: ArrayLike, height: int, width: int) -> list[Candidate]:
-    """A caller's boxes as candidates, in an image of this size."""
+    """A caller's boxes as candidates, in an image of this size. A score and a class may follow each."""
     try:
         array = np.asarray(boxes, np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot read boxes as rows of four numbers ({error}); {_ORDER}") from error
-    if array.shape in ((0,), (4,)):
-        array = array.reshape(-1, 4)
-    if array.ndim != 2 or array.shape[1] != 4:
-        raise InputError(f"boxes has shape {array.shape}, not (N, 4); {_ORDER}")
+    if array.shape in ((0,), (4,), (5,), (6,)):
+        array = array.reshape(-1, len(array) or 4)
+    if array.ndim != 2 or array.shape[1] not in (4, 5, 6):
+        raise InputError(f"boxes has shape {array.shape}, not (N, 4), or (N, 5) with scores last; {_ORDER}")
     faces = []
-    for index, (x0, y0, x1, y1) in enumerate(array.tolist()):
+    for index, (x0, y0, x1, y1) in enumerate(array[:, :4].tolist()):
         wide, tall = x1 - x0, y1 - y0
         if not (1 < wide < 2 * MAX_SIDE and 1 < tall < 2 * MAX_SIDE):
             fault = _size_fault(wide, tall)

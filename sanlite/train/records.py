@@ -47,6 +47,9 @@ def _check(value: Any, wanted: Any, name: str) -> None:
         fits, expected = value in arguments, f"one of {', '.join(map(str, arguments))}"
     elif origin is Annotated:
         plain, expected, test = arguments
+        if plain in (int, float) and not isinstance(value, (int, plain)):
+            number = "a whole number" if plain is int else "a number"
+            raise InputError(f"{name} must be {expected}, got {value!r}, which is not {number}")
         if plain not in _NAMES:
             _check(value, plain, name)
         fits = _is(value, plain) and test(value)

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from sanlite.cli.main import COMMANDS, main
 from sanlite.evaluation.degrade import SETTINGS
@@ -118,6 +119,28 @@ def test_eval_reads_back_what_predict_wrote(out):
     (row,) = report(out.split()[0], "--boxes", "finder", *images)["landmarks"]
     assert row["found"] == 1
     assert row["nme"] < (1.2 if "xml" in out else 0.02)  # dlib's whole pixels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plot", ["ced.png", "ced.svg"])
+def test_eval_of_a_folder_whose_name_is_not_utf_8(tiny, plot):
+    write_pts("photos/a.pts", tiny.predict("photos/a.jpg").points[0])
+    folder = os.fsdecode(b"caf\xe9")
+    os.rename("photos", folder)
+    assert "caf" in sanlite("eval", folder, "--plot", plot, "--out", "report.json", *TINY).stdout
+    assert json.loads(Path("report.json").read_text())["landmarks"][0]["data"] == folder
+    assert "caf?, tight" in Path(plot).read_text() if "svg" in plot else cv2.imread(plot).std() > 0
+
+
+def test_a_folder_job_takes_a_phones_heic_photos(tiny, portrait):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # held upright, so stored on its side
+    stored = Image.fromarray(np.rot90(portrait[:256, 100:356, ::-1]))
+    stored.save("photos/IMG_1.HEIC", exif=exif.tobytes(), quality=80, enc_params={"preset": "ultrafast"})
+    record = json.loads(sanlite("predict", "photos", *TINY).stdout.splitlines()[0])
+    assert record["image"] == "photos/IMG_1.HEIC"
+    expected = tiny.predict(portrait).points[0] - (100, 0)
+    assert np.abs(record["faces"][0]["points"] - expected).mean() < 1
 
 
 @pytest.mark.slow

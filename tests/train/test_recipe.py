@@ -38,7 +38,10 @@ def test_a_file_builds_on_its_base_but_brings_its_own_data(tmp_path):
     ("override", "message"),
     [
         ("bacth=3", "unknown setting 'bacth'"),
-        ("batch=many", "batch must be at least 2"),
+        ("batch=many", "got 'many', which is not a whole number"),
+        ('batch="8"', "got '8', which is not a whole number"),
+        ("batch=8.5", "got 8.5, which is not a whole number"),
+        ("batch=1", "batch must be at least 2, got 1$"),
         ("batch", "KEY=VALUE"),
         ("phase.9.steps=1", "no place"),
         ("phase.0.steps=0", "steps must be a whole number of at least 1"),
