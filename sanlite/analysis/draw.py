@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from sanlite.analysis.gauges import draw_readings
 from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.image import load_image
@@ -31,12 +32,13 @@ _SHIFT = 4  # OpenCV takes sub-pixel positions as whole numbers with this many f
 _SMALLEST_DOTTED_FACE = 110  # pixels; on a smaller one, dots run together and hide the contour
 
 
-def draw(image: Any, faces: Faces, colour: str = "region") -> np.ndarray:
+def draw(image: Any, faces: Faces, colour: str = "region", readings: bool = False) -> np.ndarray:
     """A new BGR image with each face's contours, points and, from a Tracker, id.
 
     Args:
         image: What `Detector.predict` takes, in host memory; an array is BGR.
         colour: "region", or "score" for red (0) through yellow to cyan (1).
+        readings: Also draw the head's axes, and gauges of how open the eyes and mouth are.
     """
     if colour not in ("region", "score"):
         raise InputError(f"colour is {colour!r}; expected 'region' or 'score'")
@@ -59,6 +61,8 @@ def draw(image: Any, faces: Faces, colour: str = "region") -> np.ndarray:
         _draw_face(canvas, points, known, segments, colours, size)
         if faces.ids is not None:
             _draw_label(canvas, str(faces.ids[row]), points[known].min(axis=0), size)
+    if readings:
+        draw_readings(canvas, faces)
     return canvas
 
 

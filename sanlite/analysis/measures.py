@@ -3,17 +3,15 @@
 Each takes `Faces`, or points of shape (..., K, 2), and keeps the leading dimensions.
 """
 
-from collections.abc import Mapping
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sanlite.analysis.mean_face import MEAN_FACE
+from sanlite.analysis.points import for_scheme, points_and_scheme
+from sanlite.analysis.pose import Heads, fit_heads
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.schemes import CUSTOM, Scheme, scheme_for
-
-T = TypeVar("T")
+from sanlite.schemes import CUSTOM, Scheme
 
 # The points whose mean is each of: right eye, left eye, nose tip, right and left mouth corner.
 FIVE_POINTS: dict[str, tuple[tuple[int, ...], ...]] = {
@@ -36,6 +34,11 @@ _MOUTHS: dict[str, _Opening] = {
     "cofw29": ((22, 23), (25, 26)),
 }
 
+RIGHT_EYE, LEFT_EYE, MOUTH = range(3)
+# From corner to corner of each, in the mean face.
+_SPANS = np.array([np.subtract(MEAN_FACE[b], MEAN_FACE[a])[:3] for a, b in ((36, 39), (42, 45), (48, 54))])
+_MEAN_WIDTH_WEIGHT = 0.2  # chosen on 300W-LP's profiles; anything from 0.06 to 0.6 does about as well
+
 
 def regions(faces: Faces | ArrayLike) -> dict[str, np.ndarray]:
     """The points of each named part, such as "left_eye", as (..., n, 2) in order along its contour."""
@@ -57,22 +60,33 @@ def five_points(faces: Faces | ArrayLike) -> np.ndarray:
     return np.stack([points[..., group, :].mean(axis=-2) for group in groups], axis=-2)
 
 
-def eye_openness(faces: Faces | ArrayLike) -> np.ndarray:
-    """(..., 2): the gap between the lids over the eye's width, for the person's right eye, then left."""
+def eye_openness(faces: Faces | ArrayLike, frontal: bool = True) -> np.ndarray:
+    """(..., 2): the gap between the lids over the eye's width, for the person's right eye, then left.
+
+    Args:
+        frontal: As seen from the front, however the head is turned. False gives the ratio in the picture.
+    """
     points, scheme = points_and_scheme(faces)
-    if scheme.name == CUSTOM:
-        eyes = _opening(scheme, "right_eye", "eye openness"), _opening(scheme, "left_eye", "eye openness")
-    else:
-        eyes = for_scheme(_EYES, scheme, "eye openness")
-    return np.stack([_openness(points, eye) for eye in eyes], axis=-1)
+    eyes, heads = eye_openings(scheme), fit_heads(points, scheme) if frontal else None
+    return np.stack([openness(points, eye, part, heads) for part, eye in enumerate(eyes)], axis=-1)
 
 
-def mouth_openness(faces: Faces | ArrayLike) -> np.ndarray:
-    """(...,): the gap between the lips over the mouth's width."""
+def mouth_openness(faces: Faces | ArrayLike, frontal: bool = True) -> np.ndarray:
+    """(...,): the gap between the lips over the mouth's width. `frontal` is as for `eye_openness`."""
     points, scheme = points_and_scheme(faces)
+    return openness(points, mouth_opening(scheme), MOUTH, fit_heads(points, scheme) if frontal else None)
+
+
+def eye_openings(scheme: Scheme) -> tuple[_Opening, _Opening]:
     if scheme.name == CUSTOM:
-        return _openness(points, _opening(scheme, "inner_lips", "mouth openness"))
-    return _openness(points, for_scheme(_MOUTHS, scheme, "mouth openness"))
+        return _opening(scheme, "right_eye", "eye openness"), _opening(scheme, "left_eye", "eye openness")
+    return for_scheme(_EYES, scheme, "eye openness")
+
+
+def mouth_opening(scheme: Scheme) -> _Opening:
+    if scheme.name == CUSTOM:
+        return _opening(scheme, "inner_lips", "mouth openness")
+    return for_scheme(_MOUTHS, scheme, "mouth openness")
 
 
 def _region(scheme: Scheme, name: str, purpose: str) -> tuple[int, ...]:
@@ -90,36 +104,27 @@ def _opening(scheme: Scheme, name: str, purpose: str, least: int = 4) -> _Openin
     return (contour[0], contour[half]), *zip(contour[1:half], contour[:half:-1], strict=True)
 
 
-def _openness(points: np.ndarray, opening: _Opening) -> np.ndarray:
+def openness(points: np.ndarray, opening: _Opening, part: int, heads: Heads | None) -> np.ndarray:
+    """Of one part: as from the front where the head's turn is known, and else as it is in the picture."""
     first, second = zip(*opening, strict=True)
     spans = points[..., second, :] - points[..., first, :]
     across, gap = spans[..., 0, :], spans[..., 1:, :].mean(axis=-2)
     # Only the part of the gap at right angles counts, so edges that slide or cross read as shut.
     area = across[..., 0] * gap[..., 1] - across[..., 1] * gap[..., 0]
-    return np.maximum(area, 0) / np.maximum((across**2).sum(axis=-1), 1e-12)
+    ratio = area / np.maximum((across**2).sum(axis=-1), 1e-12)
+    if heads is not None:
+        ratio = np.where(heads.fits, _from_the_front(across, gap, _SPANS[part], heads), ratio)
+    return np.maximum(ratio, 0, dtype=np.float32)
 
 
-def points_of(faces: Faces | ArrayLike) -> np.ndarray:
-    """The (..., K, 2) float32 points of a result or an array."""
-    try:
-        points = np.asarray(faces.points if isinstance(faces, Faces) else faces, np.float32)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"expected Faces or an array of points, got {type(faces).__name__}") from error
-    if points.ndim < 2 or points.shape[-1] != 2:
-        raise InputError(f"points have shape {points.shape}; expected (..., landmarks, 2)")
-    return points
-
-
-def points_and_scheme(faces: Faces | ArrayLike) -> tuple[np.ndarray, Scheme]:
-    """A result knows its scheme; an array's is that of its number of points."""
-    points = points_of(faces)
-    return points, faces.scheme if isinstance(faces, Faces) else scheme_for(points.shape[-2])
-
-
-def for_scheme(table: Mapping[str, T], scheme: Scheme, purpose: str) -> T:
-    entry, count = table.get(scheme.name), scheme.count
-    if entry is None:
-        raise InputError(
-            f"cannot get {purpose} from {count} points; expected a whole scheme: {', '.join(table)}"
-        )
-    return entry
+def _from_the_front(across: np.ndarray, gap: np.ndarray, span: np.ndarray, heads: Heads) -> np.ndarray:
+    """The gap over the width, with the foreshortening of each undone."""
+    camera, usual = heads.rotation[..., :2, :], np.linalg.norm(span)
+    along, down = camera @ (span / usual), camera[..., 1]  # the part's two axes, as the picture shows them
+    height = (gap * down).sum(axis=-1) / np.maximum((down**2).sum(axis=-1), 0.25)
+    # Towards a profile the corners fall on one another and tell nothing, so the mean face's width takes over.
+    shown = (along**2).sum(axis=-1)
+    weight = _MEAN_WIDTH_WEIGHT * (1 - shown)
+    width = ((across * along).sum(axis=-1) + weight * heads.scale * usual) / (shown + weight)
+    ratio: np.ndarray = height / np.maximum(width, 0.5 * heads.scale * usual + 1e-12)
+    return ratio

@@ -4,6 +4,7 @@ import pytest
 
 from sanlite import Faces, InputError, align
 from sanlite.analysis.alignment import ARCFACE
+from tests.analysis.heads import posed
 
 
 def centroid(channel):
@@ -25,6 +26,57 @@ def test_a_marked_point_lands_on_the_template(size, factor):
     assert aligned.shape == (size, size, 3)
     found = np.array([centroid(aligned[..., channel]) for channel in range(3)])
     assert found == pytest.approx((ARCFACE[[0, 2, 4]] + 0.5) * size / 112 - 0.5, abs=0.1)
+
+
+def test_a_narrow_crop_is_the_middle_of_the_square_one(portrait):
+    five = ARCFACE * 1.3 + (150, 40)
+    square = align(portrait, five).astype(int)
+    assert np.abs(align(portrait, five, (96, 112)) - square[:, 8:104]).max() <= 1
+    assert np.abs(align(portrait, five, (160, 112))[:, 24:136] - square).max() <= 1
+
+
+def test_the_matrices_repeat_the_crops(portrait):
+    five = np.array([ARCFACE * 0.9 + (150, 40), ARCFACE[:, ::-1] * (-0.8, 0.8) + 200])
+    crops, matrices = align(portrait, five, (100, 112), return_matrices=True)
+    assert crops.shape == (2, 112, 100, 3) and matrices.shape == (2, 2, 3)
+    for crop, points, matrix in zip(crops, five, matrices, strict=True):
+        assert cv2.transform(points[None], matrix)[0] == pytest.approx(ARCFACE - (6, 0), abs=1e-3)
+        assert np.abs(cv2.warpAffine(portrait, matrix, (100, 112)).astype(int) - crop).mean() < 0.5
+    assert align(portrait, Faces.empty(68), template="dlib", return_matrices=True)[1].shape == (0, 2, 3)
+
+
+# What dlib 20.0's get_face_chip_details gives for these points: the chip's rectangle, and its angle.
+@pytest.mark.parametrize(
+    "size, padding, rectangle, angle",
+    [
+        (150, None, (215.853, 150.663, 367.682, 302.492), 0.515215),
+        (256, 0.5, (190.382, 125.191, 393.154, 327.963), 0.515215),
+        (64, 0, (241.325, 176.134, 342.211, 277.02), 0.515215),
+    ],
+)
+def test_the_framing_of_dlibs_face_chips(portrait, size, padding, rectangle, angle):
+    _, matrix = align(
+        portrait, posed(20, 10, 30).round(), size, "dlib", padding=padding, return_matrices=True
+    )
+    corners = np.array([complex(*rectangle[:2]), complex(*rectangle[2:])])
+    corners = corners.mean() + (corners - corners.mean()) * np.exp(1j * angle)
+    in_chip = np.column_stack([corners.real, corners.imag, (1, 1)]) @ matrix.T
+    assert in_chip == pytest.approx(np.array([(0, 0), (size - 1, size - 1)]), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"size": (96, 112, 3)}, "or two of them"),
+        ({"size": (96, 0)}, "size is"),
+        ({"template": "ffhq"}, "template is 'ffhq'"),
+        ({"padding": 0.3}, "padding goes with"),
+        ({"template": "dlib", "padding": -1}, "padding is -1"),
+    ],
+)
+def test_bad_framing_is_named(portrait, options, message):
+    with pytest.raises(InputError, match=message):
+        align(portrait, posed(), **options)
 
 
 def test_own_template(portrait):
@@ -49,7 +101,7 @@ def test_no_faces(portrait):
         (np.ones((68, 2)), {}, "distinct, finite"),
         (np.full((5, 2), np.nan), {}, "distinct, finite"),
         (ARCFACE, {"size": 0}, "size is 0"),
-        (ARCFACE, {"size": (112, 96)}, "whole number"),
+        (ARCFACE, {"size": 112.5}, "whole number"),
         (ARCFACE, {"template": ARCFACE[:3]}, r"expected \(5, 2\)"),
     ],
 )

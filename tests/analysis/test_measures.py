@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from sanlite import Faces, InputError, eye_openness, five_points, mouth_openness, regions
+from sanlite import Faces, InputError, eye_openness, five_points, head_pose, mouth_openness, regions
+from sanlite.formats import read_annotations
 from sanlite.schemes import scheme_for
+from tests.analysis.heads import posed
 
 
 def ring(centre, width, height, count):
@@ -36,6 +38,37 @@ def test_readings_of_a_drawn_face(count):
     for seen in (points, turned):
         assert eye_openness(seen) == pytest.approx([0.3, 0], abs=1e-5)
         assert mouth_openness(seen) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("jaw_drop", [-0.03, 0.3])
+@pytest.mark.parametrize("angles", [(45, 0, 0), (-60, 15, 30), (75, -10, 0), (90, 0, 0), (0, 40, 180)])
+def test_a_turned_head_reads_as_from_the_front(angles, jaw_drop):
+    front, turned = posed(jaw_drop=jaw_drop), posed(*angles, jaw_drop)
+    assert mouth_openness(front) == pytest.approx(mouth_openness(front, frontal=False), rel=0.02)
+    assert mouth_openness(turned) == pytest.approx(mouth_openness(front), rel=0.1, abs=0.04)
+    assert eye_openness(turned) == pytest.approx(eye_openness(front, frontal=False), abs=0.04)
+
+
+def test_the_ratio_in_the_picture_is_still_offered():
+    assert mouth_openness(posed(60), frontal=False) == pytest.approx(2 * mouth_openness(posed()), rel=0.01)
+
+
+def test_an_unlabelled_point_elsewhere_leaves_the_ratio_in_the_picture():
+    points = posed(30)
+    points[19] = np.nan
+    assert eye_openness(points).tolist() == eye_openness(posed(30), frontal=False).tolist()
+
+
+@pytest.mark.slow
+def test_parted_lips_in_profile_are_no_yawn(tiny, data):
+    labelled = read_annotations(data / "profiles")[::4]
+    yaws = np.abs(head_pose([face.points for face in labelled])[:, 0])
+    turned = [face for face, yaw in zip(labelled, yaws, strict=True) if yaw > 45]
+    boxes = [[*face.points.min(axis=0), *face.points.max(axis=0)] for face in turned]
+    points = [tiny.predict(face.image, box).points[0] for face, box in zip(turned, boxes, strict=True)]
+    assert (mouth_openness(points, frontal=False) > 0.5).mean() > 0.1 and (
+        mouth_openness(points) > 0.5
+    ).mean() < 0.04
 
 
 def test_crossed_lips_are_shut():

@@ -1,6 +1,5 @@
 from collections import defaultdict
 
-import cv2
 import numpy as np
 import pytest
 
@@ -9,15 +8,7 @@ from sanlite.analysis.mean_face import MEAN_FACE
 from sanlite.analysis.pose import _FROM_68
 from sanlite.formats.pts import read_pts
 from sanlite.schemes import IBUG68, scheme_for
-
-
-def posed(yaw=0, pitch=0, roll=0):
-    """The mean face under the documented turns, made by OpenCV's rotations rather than ours."""
-    shape = np.zeros((68, 3))
-    shape[list(MEAN_FACE)] = np.array(list(MEAN_FACE.values()))[:, :3]
-    for vector in ((0, -yaw, 0), (-pitch, 0, 0), (0, 0, roll)):
-        shape = shape @ cv2.Rodrigues(np.radians(vector))[0].T
-    return shape[:, :2] * 80 + (300, 200)
+from tests.analysis.heads import posed
 
 
 @pytest.mark.parametrize("angles", [(0, 0, 0), (35, 0, 0), (-90, 20, 10), (20, -40, 170), (60, 30, -100)])
