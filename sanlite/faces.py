@@ -42,6 +42,9 @@ class Faces:
         shape = points.shape
         if len(shape) != 3 or shape[2] != 2:
             raise InputError(f"points has shape {shape}; expected (faces, landmarks, 2)")
+        sound = scores.shape == shape[:2] and boxes.shape == (shape[0], 4) and confidence.shape == shape[:1]
+        if sound and (ids is None or ids.shape == shape[:1]):
+            return  # the loop that names the fault takes twice as long
         for name, array, expected in (
             ("scores", scores, shape[:2]),
             ("boxes", boxes, (shape[0], 4)),

@@ -1,4 +1,4 @@
-"""`sanlite track`: faces with ids from a video, as JSON Lines and an annotated video."""
+"""`sanlite track`: faces with ids from a video, as JSON Lines or CSV, and an annotated video."""
 
 import itertools
 import os
@@ -17,20 +17,38 @@ from sanlite.cli.signals import on_stop
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.files import atomic
-from sanlite.formats.record import compact_json, face_records
+from sanlite.tracking.region import check_region
+from sanlite.tracking.results import CsvWriter, JsonLinesWriter
 from sanlite.tracking.sources import identify
-from sanlite.tracking.tracker import Tracker
+from sanlite.tracking.tracker import KEEP, Tracker
 from sanlite.tracking.video import ENCODERS, RECONNECT, VideoReader, codec_for, video_writer
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_LINES = ("", ".jsonl", ".ndjson")
+_RESULTS = ("", ".jsonl", ".ndjson", ".csv")
+
+
+def _corners(text: str) -> tuple[float, ...]:
+    try:
+        return check_region([float(number) for number in text.split(",")])
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not X0,Y0,X1,Y1 in pixels, such as 160,0,480,360") from None
 
 
 @click.command()
 @click.argument("source")
-@click.option("--out", type=_FILE, help="Write the JSON Lines here, not to standard output.")
+@click.option("--out", type=_FILE, help="Write here, not to standard output: JSON Lines, or a .csv table.")
 @click.option("--draw", "drawing", type=_FILE, help=f"Write an annotated video: {', '.join(ENCODERS)}.")
 @click.option("--colour", type=click.Choice(["region", "score"]), default="region", help="For --draw.")
+@click.option("--readings", is_flag=True, help="Add head pose and openness to the JSON Lines and to --draw.")
+@click.option("--keep", type=click.Choice(KEEP), default="first", help="Which faces stay, with --max-faces.")
+@click.option("--region", type=_corners, metavar="X0,Y0,X1,Y1", help="Follow only faces within these pixels.")
+@click.option(
+    "--find-every",
+    type=click.FloatRange(min=0),
+    default=0.5,
+    metavar="SECONDS",
+    help="Time between searches for new faces.",
+)
 @click.option("--smooth/--no-smooth", default=True, help="Steady the points over time.")
 @click.option("--max-frames", type=click.IntRange(min=1), metavar="N", help="Stop after N frames.")
 @click.option(
@@ -54,6 +72,10 @@ def command(
     out: Path | None,
     drawing: Path | None,
     colour: str,
+    readings: bool,
+    keep: str,
+    region: tuple[float, ...] | None,
+    find_every: float,
     smooth: bool,
     max_frames: int | None,
     live: bool | None,
@@ -65,8 +87,10 @@ def command(
 ) -> None:
     """Follow faces through SOURCE: a file, - for a pipe, a camera's number, a URL or a GStreamer pipeline.
 
-    Writes one JSON line a frame. Ctrl-C stops it and keeps what is done.
+    Writes a JSON line for each frame, or a CSV row for each face. Ctrl-C stops it and keeps what is done.
     """
+    if keep == "largest" and settings.get("max_faces") is None:
+        raise InputError("--keep largest chooses among faces, so say how many to keep, as with --max-faces 1")
     _claim_outputs(source, out, drawing, overwrite)
     _quieten_opencv()
     signals: list[int] = []
@@ -75,7 +99,7 @@ def command(
         reader = stack.enter_context(VideoReader(source, live, reconnect, camera_size, camera_rate))
         detector = stack.enter_context(Detector(**settings))
         detector.warmup()
-        tracker = Tracker(detector, smooth=smooth)
+        tracker = Tracker(detector, smooth, find_every, keep=keep, region=region)
         frames = iter(reader)
         first = next(frames)
 
@@ -89,6 +113,10 @@ def command(
         write_frame = stack.enter_context(video_writer(drawing, reader.rate)) if drawing else None
         if out:
             lines = stack.enter_context(stack.enter_context(atomic(out)).open("w", encoding="utf-8"))
+        if out and out.suffix.lower() == ".csv":
+            results: CsvWriter | JsonLinesWriter = CsvWriter(lines, detector.bundle.landmarks.scheme.count)
+        else:
+            results = JsonLinesWriter(lines, readings)
         total = min(filter(None, (reader.length, max_frames)), default=None)
         progress = stack.enter_context(tqdm(total=total, unit="frame", disable=None, leave=False))
 
@@ -97,9 +125,8 @@ def command(
             for seconds, frame in itertools.islice(itertools.chain([first], frames), max_frames):
                 faces = tracker.update(frame, seconds)
                 if write_frame:
-                    write_frame(draw(frame, faces, colour), seconds, reader.duration)
-                record = {"frame": done, "time": round(seconds, 4), "faces": face_records(faces)}
-                print(compact_json(record), file=lines, flush=True)
+                    write_frame(draw(frame, faces, colour, readings), seconds, reader.duration)
+                results.write(done, seconds, faces)
                 done += 1
                 if faces.ids is not None:
                     ids = max(ids, faces.ids.max(initial=-1) + 1)
@@ -128,8 +155,10 @@ def _claim_outputs(source: str, out: Path | None, drawing: Path | None, overwrit
         raise InputError(f"--out and --draw both name {out}")
     for path in filter(None, (out, drawing)):
         claim_output(path, overwrite, identify(source).files())
-    if out and out.suffix.lower() not in _LINES:
-        raise InputError(f"--out writes JSON Lines, so name it .jsonl, not {out.name}; --draw writes a video")
+    if out and out.suffix.lower() not in _RESULTS:
+        raise InputError(
+            f"--out writes text, so name it .jsonl or .csv, not {out.name}; --draw writes a video"
+        )
     if drawing:
         codec_for(drawing)
 

@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,21 +12,30 @@ import numpy as np
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.geometry import RotatedBox
+from sanlite.geometry import Box, RotatedBox
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 from sanlite.schemes import CUSTOM
-from sanlite.tracking.tracks import Track, distance, same_faces, within_reach
+from sanlite.tracking.region import candidates_near, check_region, clip_region, holds
+from sanlite.tracking.smoothing import eyes_of
+from sanlite.tracking.tracks import Track, distance, same_faces, size_of, within_reach
+
+KEEP = ("first", "largest")
 
 _USUAL_STEP = 1 / 30
+_LONGEST_STEP = 1e6  # seconds; a wilder one would overflow the filter, and leave the clock too coarse to tick
 _RETRY = 0.1  # seconds between finder runs while a face is missing
 
 # A followed face is given more trust than a new one, or a passing hand would end its track.
 _KEEP = 0.2  # the landmark network's face probability, below which a track ends at once
 _SURE = 0.99  # from here a track needs no word from the finder, which cannot see a face on its side
-_OUTSIDE = 0.25  # of a face's size: how far its centre may leave the frame
+_OUTSIDE = 0.25  # of a face's size: how far its centre may leave the frame or the region
 _MAX_UNCONFIRMED = 2  # finder runs
 _KEEP_SCORE = 0.6  # for a network with no face head: of the mean score when the finder last agreed
+
+# With keep="largest". Two faces whose sizes differ by less never change places.
+_CLEARLY_LARGER = 1.25
+_MAYBE_LARGER = 0.9  # by the finder's rough size: a smaller candidate is not worth a landmark pass
 
 
 class Tracker:
@@ -34,21 +45,35 @@ class Tracker:
         smooth: Steady the points with a One Euro filter.
         find_every: Seconds between searches for new faces. A loss starts a search at once.
         remember: Seconds for which a lost face gets its id back, if it returns near where it was.
+        keep: Which faces stay when there are more than the Detector's `max_faces`. With "first", a face keeps
+            its place until it is lost. With "largest", one that is a quarter larger takes it.
+        region: x0, y0, x1, y1 in pixels. Only faces whose centre is inside are followed.
     """
 
     def __init__(
-        self, detector: Detector, smooth: bool = True, find_every: float = 0.5, remember: float = 2.0
+        self,
+        detector: Detector,
+        smooth: bool = True,
+        find_every: float = 0.5,
+        remember: float = 2.0,
+        keep: str = "first",
+        region: Sequence[float] | None = None,
     ) -> None:
         if not isinstance(detector, Detector):
             raise InputError(f"detector is a {type(detector).__name__}; expected a sanlite.Detector")
         for name, value in (("find_every", find_every), ("remember", remember)):
             if not (isinstance(value, Real) and value >= 0):
                 raise InputError(f"{name} is {value!r}; expected seconds, 0 or more")
+        if keep not in KEEP:
+            raise InputError(f"keep is {keep!r}; expected 'first' or 'largest'")
         self._detector, self._smooth = detector, smooth
         self._find_every, self._remember = find_every, remember
         self._scheme = detector.bundle.landmarks.scheme
+        self._eyes = eyes_of(self._scheme)
         self._has_head = detector.bundle.landmarks.rejection is not None
         self._most = detector.max_faces or sys.maxsize
+        self._by_size = keep == "largest" and detector.max_faces is not None
+        self._region = None if region is None else check_region(region)
 
         self._tracks: list[Track] = []
         self._lost: list[Track] = []
@@ -56,6 +81,7 @@ class Tracker:
         self._affines = np.empty((0, 2, 3), np.float32)
         self._next_id = 0
         self._shape = (0, 0)
+        self._bounds: Box = (0, 0, 0, 0)  # of the frame, or of the region's part in it
         self._timestamp: float | None = None
         # Our own clock only runs forwards, whatever the timestamps do.
         self._clock, self._step, self._last_find = 0.0, _USUAL_STEP, -math.inf
@@ -84,12 +110,12 @@ class Tracker:
     def _tick(self, timestamp: float | None) -> None:
         if timestamp is None:
             self._step = _USUAL_STEP
-        elif not (isinstance(timestamp, float | Real) and math.isfinite(timestamp)):
+        elif not ((type(timestamp) is float or isinstance(timestamp, Real)) and math.isfinite(timestamp)):
             raise InputError(f"timestamp is {timestamp!r}; expected a finite number of seconds")
         elif self._timestamp is not None:
             step = float(timestamp) - self._timestamp
             if step > 1e-6:  # else the last step stands
-                self._step = step
+                self._step = step if step < _LONGEST_STEP else _LONGEST_STEP
             elif step < 0:  # a seek or a loop: anyone may be in the picture
                 self._last_find = -math.inf
         self._timestamp = None if timestamp is None else float(timestamp)
@@ -98,15 +124,21 @@ class Tracker:
             self._lost = [track for track in self._lost if self._clock - track.seen <= self._remember]
 
     def _resize(self, height: int, width: int) -> None:
-        for track in self._tracks + self._lost:
-            track.rescale(width / self._shape[1], height / self._shape[0])
+        if self._shape != (0, 0):
+            across, down = width / self._shape[1], height / self._shape[0]
+            for track in self._tracks + self._lost:
+                track.rescale(across, down)
+            if self._region:
+                x0, y0, x1, y1 = self._region
+                self._region = x0 * across, y0 * down, x1 * across, y1 * down
+        self._bounds = clip_region(self._region or (0, 0, width, height), height, width)
         self._shape, self._last_find = (height, width), -math.inf
 
     def _follow(self, frame: Frame) -> None:
         """Bring the tracks up to this frame, and lose those that no longer have a face of their own."""
         tracks = self._tracks
         self._locate(frame, tracks)
-        strayed = [track for track in tracks if track.has_strayed()]
+        strayed = list(filter(Track.has_strayed, tracks))
         if strayed and (jumped := self._recentre(strayed)):
             self._locate(frame, jumped)  # the first pass only showed roughly where these went
             self._recentre(jumped)
@@ -153,9 +185,7 @@ class Tracker:
         return jumped
 
     def _is_face(self, track: Track) -> bool:
-        x, y, width, height, _ = track.placement
-        (bottom, right), across, down = self._shape, _OUTSIDE * width, _OUTSIDE * height
-        if not (-across <= x <= right + across and -down <= y <= bottom + down):
+        if not holds(self._bounds, track.placement, _OUTSIDE):
             return False
         if self._has_head:
             track.confidence = sigmoid(track.logit)
@@ -172,15 +202,21 @@ class Tracker:
         wait = min(_RETRY, self._find_every) if self._lost and not full else self._find_every
         if self._clock - self._last_find < wait - 1e-6:
             return False
-        return not (full and all(map(self._is_sure, self._tracks)))
+        return self._by_size or not (full and all(map(self._is_sure, self._tracks)))
 
     def _find(self, frame: Frame) -> None:
         """Run the finder: to confirm the tracks, and to start one on each other face."""
         self._last_find = self._clock
-        candidates = self._detector.candidates(frame, None)
+        if self._region:
+            candidates = candidates_near(self._detector, frame, self._bounds)
+        else:
+            candidates = self._detector.candidates(frame, None)
         if self._tracks:
             candidates = self._confirm(candidates)
-        if candidates and len(self._tracks) < self._most:
+        if len(self._tracks) >= self._most:
+            least = _MAYBE_LARGER * min(map(_size, self._tracks)) if self._by_size else math.inf
+            candidates = [one for one in candidates if size_of(one.placement) > least]
+        if candidates:
             self._start(FrameCandidates(frame, candidates, False))
 
     def _confirm(self, candidates: list[Candidate]) -> list[Candidate]:
@@ -202,19 +238,31 @@ class Tracker:
 
     def _start(self, image: FrameCandidates) -> None:
         """Start a track on each face that `predict` would give, unless its points lead to a followed one."""
-        points, scores, (faces,) = self._detector.pipeline.detect([image])
+        pipeline = self._detector.pipeline
+        if self._by_size or self._region:  # the most confident faces may not be the ones wanted
+            pipeline = replace(pipeline, max_faces=None)
+        points, scores, (faces,) = pipeline.detect([image])
         joined = _as_complex(points)
         born = [
             Track(face.fitted, joined[face.row, :, 0], scores[face.row], face.confidence, self._clock)
             for face in faces
+            if not self._region or holds(self._region, face.fitted)
         ]
         if self._tracks:
             pairs = same_faces([new.placement for new in born], [old.placement for old in self._tracks])
             followed = {index for index, _ in pairs}
             born = [track for index, track in enumerate(born) if index not in followed]
-        born = born[: self._most - len(self._tracks)]
+        displaced = []
+        if self._by_size:
+            ranked = sorted(self._tracks + born, key=lambda track: -_claim(track))
+            born = [track for track in ranked[: self._most] if track.id < 0]
+            displaced = [track for track in ranked[self._most :] if track.id >= 0]
+        else:
+            born = born[: self._most - len(self._tracks)]
         self._tracks += born
         self._name(born)
+        for track in displaced:  # only now, or the face that took its place could take its id too
+            self._lose(track)
 
     def _name(self, born: list[Track]) -> None:
         """Give new tracks the ids of lost ones, the nearest pairs first, or else fresh ids."""
@@ -235,31 +283,36 @@ class Tracker:
         if not tracks:
             empty = Faces.empty(self._scheme.count)
             return Faces(empty.points, empty.scores, empty.boxes, empty.confidence, np.empty(0, np.int64))
-        if len(tracks) > 1:
+        if self._smooth:
+            for track in tracks:
+                track.smooth(self._step, self._eyes)
+        if len(tracks) == 1:  # the usual case, and copying an array is quicker than stacking a list of them
+            track = tracks[0]
+            points, scores = track.points[None, :, None].copy().view(np.float32), track.scores[None].copy()
+            confidence, ids = [track.confidence], [track.id]
+        else:
             tracks.sort(key=lambda track: -track.confidence)
-        scores, confidence, ids = [], [], []
-        for track in tracks:
-            if self._smooth:
-                track.smooth(self._step)
-            scores.append(track.scores)
-            confidence.append(track.confidence)
-            ids.append(track.id)
-        points = _points(tracks)
+            points, scores = _points(tracks), np.array([track.scores for track in tracks])
+            confidence, ids = [track.confidence for track in tracks], [track.id for track in tracks]
         return Faces(
-            points,
-            np.array(scores),
-            _boxes(points),
-            np.array(confidence, np.float32),
-            np.array(ids, np.int64),
+            points, scores, _boxes(points), np.array(confidence, np.float32), np.array(ids, np.int64)
         )
+
+
+def _size(track: Track) -> float:
+    return size_of(track.placement)
+
+
+def _claim(track: Track) -> float:
+    """A face's claim to a place, by size. One that already has an id holds its place against its like."""
+    return _size(track) * (_CLEARLY_LARGER if track.id >= 0 else 1)
 
 
 def _boxes(points: np.ndarray) -> np.ndarray:
     """`geometry.tight_boxes`, in a third of its time."""
-    boxes, item = [], points.item
-    for row, ((i, j), (k, m)) in enumerate(
-        zip(points.argmin(1).tolist(), points.argmax(1).tolist(), strict=True)
-    ):
+    boxes, item, greatest = [], points.item, points.argmax(1).tolist()
+    for row, (i, j) in enumerate(points.argmin(1).tolist()):
+        k, m = greatest[row]
         boxes.append((item(row, i, 0), item(row, j, 1), item(row, k, 0), item(row, m, 1)))
     return np.array(boxes, np.float32)
 

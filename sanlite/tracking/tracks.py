@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sanlite.geometry import RotatedBox
-from sanlite.tracking.smoothing import OneEuro
+from sanlite.tracking.smoothing import Eye, OneEuro
 
 # The crop stays put until the points have moved this far, as a share of the face's size. That saves work, and
 # a crop that chased every wobble of the points would feed their noise back into the network.
@@ -20,7 +20,8 @@ _REACH_ZOOM = 1.7
 
 
 def size_of(placement: RotatedBox) -> float:
-    return max(placement.width, placement.height)
+    _, _, width, height, _ = placement
+    return width if width > height else height  # `max` takes twice as long
 
 
 def distance(a: RotatedBox, b: RotatedBox) -> float:
@@ -74,9 +75,9 @@ class Track:
         first, now = (points - points.mean() for points in (self._first_points, self.points))
         return self.placement._replace(roll=self._first_roll + cmath.phase(np.vdot(first, now)))
 
-    def smooth(self, seconds: float) -> None:
+    def smooth(self, seconds: float, eyes: tuple[Eye, ...]) -> None:
         if self.filter is None:
-            self.filter = OneEuro(self.points)
+            self.filter = OneEuro(self.points, eyes)
         else:
             self.points = self.filter.update(self.points, seconds, size_of(self.placement))
 

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import signal
@@ -56,6 +57,61 @@ def test_lines_and_an_annotated_video(clip, tmp_path):
     assert len(drawn) == 80 and changed[y[:17], x[:17]].mean() > 0.8 and changed.mean() < 0.05
 
 
+def test_readings_in_the_table_the_lines_and_the_video(clip, tmp_path):
+    track(clip, "--max-frames", 3, "--out", tmp_path / "faces.CSV", "--draw", tmp_path / "plain.avi")
+    lines = records(track(clip, "--max-frames", 3, "--readings", "--draw", tmp_path / "more.avi").stdout)
+    rows = list(csv.DictReader((tmp_path / "faces.CSV").read_text().splitlines()))
+    for row, line in zip(rows, lines, strict=True):
+        (face,) = line["faces"]
+        assert (int(row["frame"]), float(row["time"])) == (line["frame"], line["time"])
+        assert all(float(row[name]) == face[name] for name in ("id", "yaw", "roll", "left_eye", "mouth"))
+        assert abs(face["yaw"]) < 10 and 0.2 < face["right_eye"] < 0.45
+    plain, more = (frames_of(tmp_path / name)[0] for name in ("plain.avi", "more.avi"))
+    assert len(rows) == 3 and (cv2.absdiff(plain, more).max(axis=2) > 40).sum() > 1000
+
+
+@pytest.fixture(scope="module")
+def newcomer(tmp_path_factory, portrait):
+    """A second of a small face on the left. From the third frame, a larger one is on the right."""
+    frames = np.full((10, 200, 400, 3), 150, np.uint8)
+    frames[:, 40:160, 40:160] = cv2.resize(portrait[20:220, 125:325], (120, 120))
+    frames[2:, :, 200:] = portrait[20:220, 125:325]
+    path = tmp_path_factory.mktemp("newcomer") / "clip.avi"
+    with video_writer(path, 10) as add:
+        for frame in frames:
+            add(frame)
+    return path
+
+
+@pytest.mark.parametrize(
+    "options, sides",
+    [
+        ("--max-faces 1", "LLLLLLLLLL"),
+        ("--max-faces 1 --keep largest", "LLLLLRRRRR"),
+        ("--max-faces 1 --keep largest --find-every 0", "LLRRRRRRRR"),
+        ("--region 200,0,400,200", "RRRRRRRR"),
+    ],
+)
+def test_choosing_the_face(newcomer, options, sides):
+    faces = [face for line in records(track(newcomer, *options.split()).stdout) for face in line["faces"]]
+    assert "".join("LR"[face["box"][0] > 200] for face in faces) == sides
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ("--keep largest", "--max-faces 1"),
+        ("--region 0.1,0.1,0.9,0.9", "in pixels"),
+        ("--region 10x20", "X0,Y0,X1,Y1"),
+        ("--region 500,0,900,200", "outside the 400x200 frame"),
+        ("--find-every nan", "find_every is nan"),
+    ],
+)
+def test_a_bad_choice_is_named_and_writes_nothing(newcomer, tmp_path, options, message):
+    result = track(newcomer, "--out", tmp_path / "faces.csv", *options.split())
+    assert result.exit_code and message in result.stderr and not list(tmp_path.iterdir())
+
+
 def test_standard_output_max_frames_and_no_smoothing(clip):
     smooth, raw = (
         records(track(clip, "--max-frames", 4, flag).stdout) for flag in ("--smooth", "--no-smooth")
@@ -112,7 +168,7 @@ def test_nothing_is_overwritten_unasked_and_the_input_never(clip, tmp_path):
         (["--camera-size", "640x480"], "only a camera"),
         (["--out", tmp_path / "a.mp4", "--draw", tmp_path / "a.mp4"], "both name"),
         (["--out", tmp_path / "a.mp4"], "--draw writes a video"),
-        (["--out", tmp_path / "a.csv"], "name it .jsonl"),
+        (["--out", tmp_path / "a.xlsx"], "name it .jsonl or .csv"),
         (["--out", old, "--overwrite", "--draw", tmp_path / "a.gif"], "expected one of"),
     ]:
         result = track(clip, *arguments)

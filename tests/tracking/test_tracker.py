@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from sanlite import Detector, InputError, Tracker, head_pose
+from sanlite import Detector, InputError, Tracker, eye_openness, head_pose
 from sanlite.backends.base import Located
 from sanlite.bundle import open_bundle, write_meta
 from sanlite.image import DeviceFrame
@@ -222,6 +222,34 @@ def test_any_order_of_timestamps(detector, scene, times):
     results = [tracker.update(scene((200 + 8 * n, 150)), time) for n, time in enumerate(times)]
     assert all(faces.ids.tolist() == [0] for faces in results)
     assert error(results[-1].points[0], results[0].points[0] + np.array([40, 0])) < 3
+
+
+@pytest.mark.parametrize("wild", [1e300, -1e300, 1.7e308, 1e17])
+def test_a_wild_timestamp_is_harmless(detector, scene, wild):
+    tracker, frame = Tracker(detector), scene(LEFT)
+    for time in (0, 0.03, -wild, wild, wild, 0.1, 0.13):
+        faces = tracker.update(frame, time)
+        assert np.isfinite(faces.points).all() and faces.ids.tolist() == [0]
+    for n in range(5, 25):  # the clock still ticks, so the next search comes
+        faces = tracker.update(scene(LEFT, RIGHT), n / 30)
+    assert ids_from_left(faces) == [0, 1]
+
+
+def test_smoothing_keeps_a_blink(detector, scene, monkeypatch):
+    frame, smoothed, raw = scene(MIDDLE), Tracker(detector), Tracker(detector, smooth=False)
+    resting = [eye_openness(play(tracker, frame, 30)) for tracker in (smoothed, raw)][1]
+    locate = detector.backend.locate
+
+    def lower_the_lids(*given):
+        located = locate(*given)
+        located.points[:, [37, 38, 43, 44], 1] += 2
+        return located
+
+    monkeypatch.setattr(detector.backend, "locate", lower_the_lids)
+    shut = eye_openness(raw.update(frame))
+    assert (shut < resting - 0.08).all() and eye_openness(smoothed.update(frame)) == pytest.approx(
+        shut, abs=0.02
+    )
 
 
 def test_bad_input_leaves_the_tracker_usable(detector, scene):
