@@ -168,6 +168,20 @@ def test_the_examples_run(page, desk):
     follow(page, {""})
 
 
+@pytest.mark.slow
+def test_the_blink_example_counts_rightly(tmp_path, monkeypatch, capsys):
+    """Of 100 readable frames, the eyes are shut for 3, then 7 with a flutter. A wink is no blink."""
+    eyes = np.full((110, 2), 0.3)
+    eyes[20:23] = eyes[50:57] = 0.08
+    eyes[53], eyes[70:75, 0], eyes[80:90], eyes[45:60, 1] = 0.2, 0.05, np.nan, np.nan
+    rows = (f"{n / 30},{right},{left}\n".replace("nan", "") for n, (right, left) in enumerate(eyes))
+    monkeypatch.chdir(tmp_path)
+    Path("faces.csv").write_text("time,right_eye,left_eye\n" + "".join(rows))
+    exec(list(blocks("docs/readings.md"))[-1][2], {})
+    assert capsys.readouterr().out == "blinks: 2, eyes shut: 10.0% of the time\n"
+    assert cv2.imread("blinks.png") is not None
+
+
 def pages_with(wanted):
     return [page for page in PAGES if any(mark == wanted for _, mark, _ in blocks(page))]
 
