@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -63,6 +64,16 @@ def check_free(path: Path, overwrite: bool, inputs: Iterable[StrPath] = ()) -> N
         raise InputError(f"{path} is an input and would be overwritten; write somewhere else")
     if not overwrite:
         raise InputError(f"{path} exists; give another name, or --overwrite to replace it")
+
+
+def checksum(path: StrPath) -> int | None:
+    """A CRC of the file, by which a stopped job knows its inputs again. None if it cannot be read."""
+    crc = 0
+    with suppress(OSError), open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+        return crc
+    return None
 
 
 def make_parent(path: Path) -> None:

@@ -36,6 +36,8 @@ def need(present, reason):
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):  # likewise under nohup; a handler, unlike ignoring, is not inherited
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,12 +1,13 @@
 import errno
+import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from sanlite import BackendError
+from sanlite import BackendError, InputError
 from sanlite.errors import require
-from sanlite.files import atomic, atomic_folder
+from sanlite.files import FOLDER_LOCK, atomic, atomic_folder, claim, claim_folder
 
 FAILURES = [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")]
 
@@ -82,6 +83,51 @@ def test_a_folder_never_replaces_a_file(tmp_path):
     with pytest.raises(OSError), atomic_folder(path):
         pass
     assert path.read_text() == "mine" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("take", [claim, claim_folder, atomic_folder])
+def test_one_job_at_a_time_has_an_output_and_a_failed_one_leaves_nothing(tmp_path, take):
+    path = tmp_path / "new" / "out"
+    with pytest.raises(KeyboardInterrupt), take(path), take(path.with_name("other")):
+        for _ in range(2):  # a refusal leaves the lock in place
+            with pytest.raises(InputError, match="out: another job"), take(path):
+                pass
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_next_job_clears_the_folder_that_a_killed_one_left(tmp_path):
+    killed = atomic_folder(tmp_path / "first" / "built")
+    (killed.__enter__() / "half").touch()
+    left = shutil.copytree(tmp_path / "first", tmp_path / "left")  # its files, with no lock held
+    killed.__exit__(None, None, None)
+    assert list(left.glob(".partial-*/half"))
+    with atomic_folder(left / "built"):
+        pass
+    assert list(left.rglob("*")) == [left / "built"]
+
+
+def test_clearing_up_spares_running_jobs_and_the_users_files(tmp_path):
+    (tmp_path / FOLDER_LOCK).touch()  # as a killed job leaves it
+    (tmp_path / ".partial-notes").touch()
+    beside, inner = tmp_path / "beside.txt", tmp_path / "inner" / "deep.txt"
+    with claim(beside), claim_folder(inner.parent), atomic(beside) as first, atomic(inner) as second:
+        first.write_text("first")
+        second.write_text("second")
+        with claim_folder(tmp_path), claim(tmp_path / "third.txt"):
+            pass
+    assert (beside.read_text(), inner.read_text()) == ("first", "second")
+    assert [path.name for path in tmp_path.rglob(".*")] == [".partial-notes"]
+
+
+def test_a_file_system_without_locks_can_be_written(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with claim(tmp_path / "out"), atomic(tmp_path / "out") as temporary:
+        temporary.touch()
+    assert list(tmp_path.iterdir()) == [tmp_path / "out"]
 
 
 def test_a_missing_package_names_its_extra():

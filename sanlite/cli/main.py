@@ -53,6 +53,8 @@ class Commands(click.Group):
             raise  # the reader left, as `head` does; click ends quietly
         except (SanliteError, OSError) as error:
             raise click.ClickException(one_line(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory") from error
         except ModuleNotFoundError as error:
             if error.name not in _EXTRAS:
                 raise

@@ -1,10 +1,12 @@
 """`sanlite styles`"""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from sanlite.errors import InputError
+from sanlite.files import claim_folder
 
 _STYLES = ("light", "gray", "sketch")  # named here so that --help needs no torch
 
@@ -27,7 +29,10 @@ def command(source: Path, out: Path, styles: tuple[str, ...]) -> None:
     """
     from sanlite.train.styles.datasets import write_styles
 
-    failures = write_styles(source, out, styles)
+    with ExitStack() as stack:
+        for style in dict.fromkeys(styles):
+            stack.enter_context(claim_folder(out / style))
+        failures = write_styles(source, out, styles)
     for failure in failures:
         click.echo(failure, err=True)
     if failures:

@@ -1,5 +1,6 @@
 """`sanlite train`."""
 
+import errno
 from pathlib import Path
 
 import click
@@ -41,5 +42,10 @@ def command(
     from sanlite.train.loop import train
     from sanlite.train.recipe import load_recipe, scaled
 
-    train(scaled(load_recipe(recipe, overrides), scale), data, out, device)
+    try:
+        train(scaled(load_recipe(recipe, overrides), scale), data, out, device)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.strerror = f"{error.strerror}; free some space, and the same command resumes the run"
+        raise
     click.echo(out)

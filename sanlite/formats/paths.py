@@ -7,6 +7,12 @@ from unicodedata import normalize
 
 from sanlite.errors import InputError
 
+# Files that often lie beside photos. Any other file is tried as an image, so no photo is skipped silently.
+COMPANIONS = (
+    *(".pts", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".xsl", ".xmp", ".mat"),
+    *(".journal", ".journal-wal", "thumbs.db", "desktop.ini"),
+)
+
 
 def walk(folder: Path, unlisted: list[Path] | None = None) -> Iterator[tuple[Path, list[str]]]:
     """Each folder under `folder` with its file names, sorted. Hidden entries are left out.

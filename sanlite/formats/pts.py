@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sanlite.errors import InputError
 from sanlite.files import atomic
 from sanlite.formats.annotation import Annotation, make_annotation
-from sanlite.formats.paths import walk
+from sanlite.formats.paths import COMPANIONS, walk
 from sanlite.formats.text import numbers, read_lines
 from sanlite.image import IMAGE_SUFFIXES
 
@@ -54,14 +54,27 @@ def write_pts(path: str | Path, points: ArrayLike) -> None:
 
 
 def images_by_stem(folder: Path) -> dict[str, list[str]]:
-    """The folder's images under each name that a .pts file may take: the stem, and the whole name."""
-    images: dict[str, list[str]] = {}
-    for name in sorted(os.listdir(folder)):
+    """The folder's images under each name that a .pts file may take: the stem, and the whole name.
+
+    An image may have any suffix, or none. Where files share a stem, one with a usual suffix has it.
+    """
+    usual: dict[str, list[str]] = {}
+    other: dict[str, list[str]] = {}
+    with os.scandir(folder) as entries:
+        names = sorted(entry.name for entry in entries if not os.path.isdir(entry))
+    names = [name for name in names if not name.lower().endswith((*COMPANIONS, ".txt"))]
+    for name in names:
         stem, suffix = os.path.splitext(name)
-        if suffix.lower() in IMAGE_SUFFIXES:
-            images.setdefault(stem, []).append(name)
-            images.setdefault(name, []).append(name)
-    return images
+        (usual if suffix.lower() in IMAGE_SUFFIXES else other).setdefault(stem, []).append(name)
+    return other | usual | {name: [name] for name in names}
+
+
+def unique_stems(folder: Path) -> dict[str, str]:
+    """The stem of each image whose .pts files, if named by it, could be no other image's."""
+    images = images_by_stem(folder)
+    taken = {further[1] for stem in images if (further := _FURTHER_FACE.fullmatch(stem))}
+    stems = {name: os.path.splitext(name)[0] for names in images.values() for name in names}
+    return {name: stem for name, stem in stems.items() if images[stem] == [name] and stem not in taken}
 
 
 def pts_name(stem: str, face: int) -> str:

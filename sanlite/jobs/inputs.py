@@ -6,13 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sanlite.errors import InputError
-from sanlite.formats.paths import walk
-
-# Files that often lie beside photos. Any other file is tried as an image, so no photo is skipped silently.
-_COMPANIONS = (
-    *(".pts", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".xsl", ".xmp", ".mat"),
-    *(".journal", ".journal-wal", "thumbs.db", "desktop.ini"),
-)
+from sanlite.formats.paths import COMPANIONS, walk
 
 
 class Task(NamedTuple):
@@ -38,7 +32,7 @@ def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterato
                 continue
             written = {output.name for output in inside if output.parent == real}
             for name in names:
-                if name not in written and not name.lower().endswith(_COMPANIONS):
+                if name not in written and not name.lower().endswith(COMPANIONS):
                     yield Task(*(os.path.join(base, name).removeprefix("./") for base in (folder, place)))
         # A folder that cannot be listed, such as lost+found, becomes a task that fails and is reported.
         yield from (Task(str(folder), os.path.relpath(folder, shared)) for folder in unlisted)

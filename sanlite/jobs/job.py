@@ -16,7 +16,7 @@ from sanlite.backends.cores import usable_cores
 from sanlite.bundle import Bundle, open_bundle, open_finder
 from sanlite.detector import Detector
 from sanlite.errors import InputError
-from sanlite.files import check_free
+from sanlite.files import check_free, clear_partials
 from sanlite.formats.record import Origin, Record
 from sanlite.image import IMAGE_SUFFIXES
 from sanlite.jobs.inputs import Task, find_images
@@ -50,11 +50,15 @@ def run_job(
     if request.landmarks is not None:
         count = len(check_landmarks(request.landmarks, count))
     written = [path for path in (request.drawings, output.format != "pts" and output.path) if path]
-    with open_journal(output.journal) as journal, ExitStack() as stack:
+    with output.claim(), open_journal(output.journal) as journal, ExitStack() as stack:
         journal.plan(find_images(inputs, written))
         settings = _result_settings(bundle, request)
         fresh = journal.settings != settings
         _check(journal, inputs, request, output, settings)
+        if not fresh:
+            journal.drop_foreign_results()
+        if request.drawings:  # not claimed, so that jobs on different images may share the folder
+            clear_partials(filter(None, map(request.drawing, journal.tasks())))
         planned, done = journal.counts()
         counts = Counts(planned, 0 if fresh else done)
         if planned > 1 and workers != 1:  # whole images share the cores better than one network's layers do
@@ -68,10 +72,10 @@ def run_job(
         stack.enter_context(closing(outcomes))
         if fresh:
             journal.begin(settings)
-        results = _successes(outcomes, output, counts)
+        results = _successes(outcomes, journal, output, counts)
         if output.path:
-            for task, record in results:
-                journal.add(task, record)
+            for _ in results:  # each is now in the journal
+                pass
             results = journal.results()
         if counts.failed < counts.images:  # else an empty file would stand in the way of the next try
             output.write(_counting_faces(results, counts), Origin(bundle.meta["name"], count))
@@ -126,16 +130,29 @@ def _targets(journal: Journal, request: Request, output: Output) -> Iterator[Pat
                 yield output.pts_path(task)
 
 
-def _successes(outcomes: Iterator[Outcome], output: Output, counts: Counts) -> Iterator[tuple[Task, Record]]:
+def _successes(
+    outcomes: Iterator[Outcome], journal: Journal, output: Output, counts: Counts
+) -> Iterator[tuple[Task, Record]]:
+    """Journal and yield each result, and name each failure."""
     hidden = not sys.stderr.isatty() or (output.path is None and sys.stdout.isatty())
+    vanished, example = 0, ""
     with tqdm(total=counts.images, initial=counts.resumed, unit="image", leave=False, disable=hidden) as bar:
-        for task, result in outcomes:
+        for task, result, checksum in outcomes:
             bar.update()
             if isinstance(result, Record) and not output.name_error(task):
+                if output.path:
+                    journal.add(task, result, checksum)
                 yield task, result
+            elif output.path and journal.has_vanished(task):
+                vanished, example = vanished + 1, example or task.path
             else:
                 counts.failed += 1
                 bar.write(output.name_error(task) or str(result), file=sys.stderr)
+    if vanished:  # as when a drive is unplugged: a part must not take the place of the whole
+        raise InputError(
+            f"{vanished} of the images, such as {example}, vanished during the job, so {output.path} is not "
+            "written. The same command resumes it, with the images that are there then"
+        )
 
 
 def _counting_faces(results: Iterator[tuple[Task, Record]], counts: Counts) -> Iterator[tuple[Task, Record]]:

@@ -12,20 +12,34 @@ from pathlib import Path
 from typing import Any
 
 from sanlite.errors import SanliteError
-from sanlite.files import make_parent
+from sanlite.files import checksum, make_parent
 from sanlite.formats.record import Record
 from sanlite.jobs.inputs import Task
 
 # An exclusive lock keeps a second job out, and lets the write-ahead log work on network drives.
 # Paths are blobs, as they need not be valid text. A stamp is a file's size and modification time.
+# Another file may have the same name and stamp, so a result also has its file's place and checksum.
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS settings (json TEXT);
 CREATE TABLE IF NOT EXISTS done (name BLOB PRIMARY KEY, stamp TEXT, width INT, height INT, faces TEXT);
-DROP TABLE IF EXISTS plan;
-CREATE TABLE plan (position INTEGER PRIMARY KEY, path BLOB, name BLOB UNIQUE, real BLOB, stamp TEXT);
+CREATE TABLE IF NOT EXISTS plan (path BLOB, name BLOB);
+"""
+# Version 0.1.0 kept neither, so its results get the path that its plan gave them.
+_ADD_CHECKSUMS = """
+BEGIN;
+ALTER TABLE done ADD COLUMN done_at BLOB;
+ALTER TABLE done ADD COLUMN checksum INT;
+UPDATE done SET done_at = (SELECT path FROM plan WHERE plan.name = done.name);
+COMMIT;
+"""
+_NEW_PLAN = """
+DROP TABLE plan;
+CREATE TABLE plan (
+    position INTEGER PRIMARY KEY, path BLOB, name BLOB UNIQUE, real BLOB, stamp TEXT, place BLOB
+);
 CREATE INDEX plan_real ON plan (real);
 """
 _JOINED = "plan LEFT JOIN done USING (name, stamp)"
@@ -35,6 +49,9 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         database.executescript(_SCHEMA)
+        if "checksum" not in [column[1] for column in database.execute("PRAGMA table_info(done)")]:
+            database.executescript(_ADD_CHECKSUMS)
+        database.executescript(_NEW_PLAN)
 
     @property
     def settings(self) -> dict[str, Any] | None:
@@ -52,11 +69,33 @@ class Journal:
     def plan(self, tasks: Iterable[Task]) -> None:
         """List this run's images. One that comes twice is listed once."""
         rows = (
-            (*map(os.fsencode, (task.path, task.name, os.path.realpath(task.path))), _stamp(task.path))
+            (*map(os.fsencode, (task.path, task.name, os.path.realpath(task.path))), *_status(task.path))
             for task in tasks
         )
         with self._database as database:
-            database.executemany("INSERT OR IGNORE INTO plan VALUES (NULL, ?, ?, ?, ?)", rows)
+            database.executemany("INSERT OR IGNORE INTO plan VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+
+    def drop_foreign_results(self) -> None:
+        """Forget the results of other files with the same name and stamp. A moved file keeps its own."""
+        moved = self._select("done_at, checksum", "width IS NOT NULL AND done_at IS NOT place")
+        with self._database as database:
+            for task, (done_at, known) in moved:
+                if known is None:
+                    same = done_at and os.path.realpath(os.fsdecode(done_at)) == os.path.realpath(task.path)
+                else:
+                    same = known == checksum(task.path)
+                if not same:
+                    database.execute("DELETE FROM done WHERE name = ?", [os.fsencode(task.name)])
+
+    def has_vanished(self, task: Task) -> bool:
+        """Whether an image that was there when the job began is gone, unlike a link that never led to one."""
+        name = os.fsencode(task.name)
+        (stamp,) = self._database.execute("SELECT stamp FROM plan WHERE name = ?", [name]).fetchone()
+        try:
+            os.stat(task.path) if stamp else os.lstat(task.path)
+        except OSError as error:
+            return bool(stamp) or isinstance(error, FileNotFoundError)
+        return False
 
     def counts(self) -> tuple[int, int]:
         """How many images are planned, and how many of them are done."""
@@ -72,11 +111,11 @@ class Journal:
         rows = self._database.execute("SELECT path FROM plan WHERE real = ?", [real])
         return [os.fsdecode(found) for (found,) in rows]
 
-    def add(self, task: Task, record: Record) -> None:
+    def add(self, task: Task, record: Record, content: int | None) -> None:
         with self._database as database:
             database.execute(
-                "INSERT OR REPLACE INTO done SELECT name, stamp, ?, ?, ? FROM plan WHERE name = ?",
-                [record.width, record.height, record.encoded, os.fsencode(task.name)],
+                "INSERT OR REPLACE INTO done SELECT name, stamp, ?, ?, ?, place, ? FROM plan WHERE name = ?",
+                [record.width, record.height, record.encoded, content, os.fsencode(task.name)],
             )
 
     def tasks(self) -> Iterator[Task]:
@@ -102,12 +141,14 @@ class Journal:
                 yield Task(os.fsdecode(path), os.fsdecode(name)), fields
 
 
-def _stamp(path: str) -> str:
+def _status(path: str) -> tuple[str, bytes]:
+    """A file's stamp, and its place: values that differ in any other file, and in a copy too."""
     try:
         status = os.stat(path)
     except OSError:  # reported when the file is read
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns}"
+        return "", b""
+    place = os.fsencode(f"{status.st_ino} {status.st_ctime_ns} {os.path.abspath(path)}")
+    return f"{status.st_size} {status.st_mtime_ns}", place
 
 
 @contextmanager

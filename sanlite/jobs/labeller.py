@@ -1,6 +1,7 @@
 """The work on one image, the same in a thread, a process and a Ray actor."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,14 @@ from typing import Any, NamedTuple
 from sanlite.analysis.draw import draw
 from sanlite.detector import Detector
 from sanlite.errors import InputError
+from sanlite.files import checksum
 from sanlite.formats.pictures import PICTURE_SUFFIXES, write_picture
 from sanlite.formats.record import Record, compact_json, face_records
 from sanlite.image import read_image
 from sanlite.jobs.inputs import Task
+
+# OpenCV, ONNX Runtime, PyTorch and CUDA each say it in their own words, and none raises MemoryError.
+_NO_MEMORY = re.compile(r"bad.alloc|(failed to|can't|cannot) allocate|out.of.memory", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Outcome(NamedTuple):
 
     task: Task
     result: Record | str
+    checksum: int | None = None  # of the file that the record is for
 
 
 def label(detector: Detector, request: Request, task: Task) -> Outcome:
@@ -44,10 +50,26 @@ def label(detector: Detector, request: Request, task: Task) -> Outcome:
     if special:  # reading a pipe could wait for ever
         return Outcome(task, f"cannot read {task.path}: not a regular file")
     try:
-        image = read_image(task.path)
+        return _label(detector, request, task)
+    except Exception as error:
+        if not _is_out_of_memory(error):
+            raise
+        return Outcome(task, f"{task.path}: out of memory; shrink it, or try fewer --workers")
+
+
+def _label(detector: Detector, request: Request, task: Task) -> Outcome:
+    try:
+        image, content = read_image(task.path), checksum(task.path)
     except InputError as error:
+        if error.__cause__ and _is_out_of_memory(error.__cause__):
+            raise MemoryError from error
         return Outcome(task, str(error))
     faces = detector.predict(image, landmarks=request.landmarks)
     if drawing := request.drawing(task):
         write_picture(drawing, draw(image, faces))
-    return Outcome(task, Record(task.path, image.shape[1], image.shape[0], compact_json(face_records(faces))))
+    record = Record(task.path, image.shape[1], image.shape[0], compact_json(face_records(faces)))
+    return Outcome(task, record, content)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

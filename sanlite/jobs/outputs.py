@@ -5,16 +5,17 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
 from sanlite.errors import InputError
-from sanlite.files import atomic, check_free
+from sanlite.files import atomic, check_free, claim, claim_folder
 from sanlite.formats.coco import write_coco
 from sanlite.formats.dlib_xml import NOT_FOR_DLIB, write_dlib
 from sanlite.formats.jsonl import write_jsonl
-from sanlite.formats.pts import images_by_stem, pts_name, pts_text
+from sanlite.formats.pts import pts_name, pts_text, unique_stems
 from sanlite.formats.record import Origin, Record
 from sanlite.formats.table import write_csv
 from sanlite.image import IMAGE_SUFFIXES
@@ -44,7 +45,7 @@ class Output:
         suffix = path.suffix.lower() if path else ""
         self.path, self.overwrite = path, overwrite
         self.format = format or ("pts" if suffix == ".pts" else _BY_SUFFIX.get(suffix, ""))
-        self._images_in = lru_cache(maxsize=1)(images_by_stem)  # tasks come a folder at a time
+        self._stems_in = lru_cache(maxsize=1)(unique_stems)  # tasks come a folder at a time
         if self.format == "pts":
             if path is None or path.is_file() or suffix == ".pts":
                 raise InputError(".pts is a file a face, so give --format pts and a folder as --out")
@@ -54,6 +55,11 @@ class Output:
             raise InputError(f"{path}: name it .jsonl, .csv, .json (COCO) or .xml (dlib), or give --format")
         elif path:
             check_free(path, overwrite)
+
+    def claim(self) -> AbstractContextManager[None]:
+        if self.path is None:
+            return nullcontext()
+        return claim_folder(self.path) if self.format == "pts" else claim(self.path, self.overwrite)
 
     @property
     def journal(self) -> Path | None:
@@ -71,13 +77,18 @@ class Output:
     def pts_path(self, task: Task, face: int = 0) -> Path:
         """Named by the image's stem, or by its whole name where another image has that stem too."""
         image = Path(task.path)
-        alone = self._images_in(image.parent).get(image.stem, []) in ([], [image.name])
-        return Path(self.path or "", task.name).with_name(pts_name(image.stem if alone else image.name, face))
+        stem = self._stems_in(image.parent).get(image.name, image.name)
+        return Path(self.path or "", task.name).with_name(pts_name(stem, face))
 
     def write(self, results: Iterable[tuple[Task, Record]], origin: Origin) -> None:
         if self.format == "pts":
+            told = False
             for task, record in results:
                 self._write_pts(task, record)
+                if not told and (name := self.pts_path(task).name) != f"{Path(task.path).stem}.pts":
+                    note = "so such images keep their suffix in their labels' names"
+                    print(f"{task.path} shares its stem with another file, {note}: {name}", file=sys.stderr)
+                    told = True
             return
         writer = _WRITERS[self.format]
         if self.path is None:

@@ -61,7 +61,7 @@ def run_on_ray(
                     results = pickle.loads(pickled)
                     if isinstance(results, Exception):
                         raise results
-                    yield from map(Outcome, block, results)
+                    yield from (Outcome(task, *rest) for task, rest in zip(block, results, strict=True))
             except ray.exceptions.RayError as error:
                 raise BackendError(f"Ray stopped the job: {str(error).strip().splitlines()[-1]}") from error
 
@@ -91,7 +91,7 @@ class _Actor:
         try:
             self.detector = self.detector or Detector(**self.request.settings)
             outcomes = in_threads(self.detector, self.request, pickle.loads(row["tasks"]), self.threads)
-            return {"results": pickle.dumps([outcome.result for outcome in outcomes])}
+            return {"results": pickle.dumps([outcome[1:] for outcome in outcomes])}
         except (SanliteError, OSError) as error:  # sent back whole, so the driver reports it as its own
             return {"results": pickle.dumps(error)}
 

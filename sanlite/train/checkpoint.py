@@ -1,11 +1,10 @@
 """A run's state on disk, from which it resumes after a kill."""
 
 import copy
-import dataclasses
-import json
+import io
 import math
+import os
 import pickle
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,27 +12,10 @@ from torch import nn
 
 from sanlite.errors import InputError
 from sanlite.files import atomic
-from sanlite.train.recipe import Recipe
 from sanlite.train.task import Task
 
 FORMAT_VERSION = 1
 STATE_FOLDER = "training"  # inside the bundle's folder, and no part of the bundle
-_FREE_TO_CHANGE = ("bundle", "cuda_graph", "export", "validations")  # none of them alters a step
-
-
-def claim(out: Path, recipe: Recipe, work: str = f"{STATE_FOLDER}/checkpoint.pt") -> None:
-    """Make `out` this recipe's folder. Refuse one that holds other files, or another recipe's `work`."""
-    state, path = out / STATE_FOLDER, out / STATE_FOLDER / "recipe.json"
-    if out.exists() and not state.is_dir() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out}: exists and is not a training run; choose a new folder")
-    settings = json.loads(json.dumps(dataclasses.asdict(recipe)))
-    if any(out.glob(work)) and path.exists():
-        earlier = json.loads(path.read_bytes())
-        changed = [key for key in earlier if key not in _FREE_TO_CHANGE and earlier[key] != settings.get(key)]
-        if changed:
-            raise InputError(f"{out}: holds a run with other {', '.join(changed)}; choose a new folder")
-    with atomic(path) as temporary:
-        temporary.write_text(json.dumps(settings, indent=1))
 
 
 class Checkpoint:
@@ -87,5 +69,9 @@ class Checkpoint:
             "best": self.best,
             "optimizer": optimizer.state_dict()["state"],
         }
+        content = io.BytesIO()  # given a file, torch hides a full disk behind an error of its own
+        torch.save(state, content)
         with atomic(self.path) as temporary, temporary.open("wb") as file:
-            torch.save(state, file)
+            file.write(content.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())  # it replaces the only other copy

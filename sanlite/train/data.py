@@ -79,17 +79,22 @@ def read_sources(
     }
 
 
-def _read(path: Path, scheme: Scheme, data: Path) -> list[Face]:
-    count = scheme.count
-    if path.suffix != ".npz":
-        return [_face(annotation, scheme) for annotation in read_annotations(path)]
+def read_label_file(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The image names, points and boxes that `sanlite train labels` wrote."""
     if not path.is_file():
         raise InputError(f"{path}: no such file; `sanlite train labels` writes it")
     try:
         with np.load(path) as labels:
-            images, points, boxes = labels["images"], labels["points"], labels["boxes"]
+            return labels["images"], labels["points"], labels["boxes"]
     except (BadZipFile, EOFError, KeyError, ValueError) as error:
         raise InputError(f"{path}: damaged, or not the labels that `sanlite train labels` writes") from error
+
+
+def _read(path: Path, scheme: Scheme, data: Path) -> list[Face]:
+    count = scheme.count
+    if path.suffix != ".npz":
+        return [_face(annotation, scheme) for annotation in read_annotations(path)]
+    images, points, boxes = read_label_file(path)
     if points.shape[2] != count:
         raise InputError(f"{path}: has {points.shape[2]} landmarks, and the recipe's model has {count}")
     visible = np.ones((2, count), bool)

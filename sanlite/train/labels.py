@@ -20,7 +20,6 @@ from sanlite.nets.decode import scores_of
 from sanlite.nets.load import load_net
 from sanlite.train.augment import box_centres, crop_sides, mirrored
 from sanlite.train.bank import affines, as_pixels, to_picture
-from sanlite.train.checkpoint import claim
 from sanlite.train.data import Face, read_sources
 from sanlite.train.examples import Examples, load_rows
 from sanlite.train.eyelids import close_lids, eyes_of
@@ -48,7 +47,6 @@ class Options:
 def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) -> None:
     """Write SOURCE.npz for each source that lacks one: `images`, `points` as in `Face`, `boxes` or NaN."""
     options = record(Options, recipe.options, f"{recipe.name}: options")
-    claim(out, recipe, "*.npz")
     teacher = open_named(options.teacher, out, "san")
     net, scheme = load_net(teacher), teacher.landmarks.scheme
     net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

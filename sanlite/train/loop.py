@@ -7,6 +7,7 @@ import os
 import pkgutil
 import re
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from torch import nn
 from tqdm import tqdm
 
 from sanlite.errors import BackendError, InputError, SanliteError
-from sanlite.train.checkpoint import STATE_FOLDER, Checkpoint, claim
+from sanlite.files import atomic
+from sanlite.train.checkpoint import STATE_FOLDER, Checkpoint
 from sanlite.train.recipe import Phase, Recipe
+from sanlite.train.run_folder import claim_run
 from sanlite.train.step import Stepper, learning_rate
 from sanlite.train.task import Task
 
@@ -42,14 +45,15 @@ def train(recipe: Recipe, data: Path, out: Path, device: str | torch.device = "a
         raise InputError(f"{recipe.name}: unknown task {recipe.task!r}; the tasks are {', '.join(TASKS)}")
     chosen = _open_device(device)
     job = pkgutil.resolve_name(TASKS[recipe.task])
-    if not isinstance(job, type):
-        job(recipe, data, out, chosen)
-        return
-    if not recipe.phases:
+    if isinstance(job, type) and not recipe.phases:
         raise InputError(f"{recipe.name}: needs a [[phase]]")
-    claim(out, recipe)
-    torch.manual_seed(recipe.seed)  # the same on every process, so that all start from the same weights
-    fit(job(recipe, data, out, chosen))
+    # A pipeline claims its folder itself, once it has read its steps.
+    with nullcontext() if recipe.task == "pipeline" else claim_run(out, recipe, data):
+        if isinstance(job, type):
+            torch.manual_seed(recipe.seed)  # the same on every process, so all start from the same weights
+            fit(job(recipe, data, out, chosen))
+        else:
+            job(recipe, data, out, chosen)
 
 
 def _open_device(device: str | torch.device) -> torch.device:
@@ -85,8 +89,6 @@ def fit(task: Task) -> None:
     if rank == 0:
         task.net.load_state_dict(checkpoint.best)
         task.eval().write(task.out)
-    if dist.is_initialized():
-        dist.barrier()
 
 
 def _run_phase(task: Task, phase: Phase, average: nn.Module, checkpoint: Checkpoint, leader: bool) -> None:
@@ -117,11 +119,10 @@ def _run_phase(task: Task, phase: Phase, average: nn.Module, checkpoint: Checkpo
                     error = task.validate(average)
                 checkpoint.offer(error)
                 bar.set_postfix(loss=float(loss), validation=error)
-                _log(
-                    task.out,
-                    {"phase": checkpoint.phase, "step": step, "loss": float(loss), "validation": error},
-                )
             checkpoint.save(step, stepper.optimizer)
+            if validates:  # only now, or a step whose checkpoint failed would be logged again on resuming
+                entry = {"phase": checkpoint.phase, "step": step, "loss": float(loss), "validation": error}
+                _log(task.out / STATE_FOLDER / "log.jsonl", entry)
             saved = time.monotonic()
 
 
@@ -134,6 +135,6 @@ def _blend(average: nn.Module, net: nn.Module, weight: float) -> None:
     torch._foreach_lerp_(old, new, weight)
 
 
-def _log(out: Path, entry: dict[str, Any]) -> None:
-    with (out / STATE_FOLDER / "log.jsonl").open("a") as log:
-        log.write(json.dumps(entry) + "\n")
+def _log(path: Path, entry: dict[str, Any]) -> None:
+    with atomic(path) as temporary:  # appending on a full disk would leave half a line
+        temporary.write_text((path.read_text() if path.exists() else "") + json.dumps(entry) + "\n")

@@ -9,10 +9,11 @@ import torch
 
 from sanlite.errors import InputError
 from sanlite.files import atomic
-from sanlite.train.checkpoint import STATE_FOLDER, claim
+from sanlite.train.checkpoint import STATE_FOLDER
 from sanlite.train.loop import train
 from sanlite.train.recipe import Recipe, load_recipe, scaled
 from sanlite.train.records import Positive, record
+from sanlite.train.run_folder import check_data, claim_run
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,11 @@ class Options:
 def run_pipeline(recipe: Recipe, data: Path, out: Path, device: torch.device) -> None:
     """Run each unfinished step. Steps find each other's results under `{runs}/`, which is `out`."""
     steps = _load_steps(recipe)
-    claim(out, recipe)
+    with claim_run(out, recipe, data):
+        _run_steps(steps, data, out, device)
+
+
+def _run_steps(steps: list[Recipe], data: Path, out: Path, device: torch.device) -> None:
     waiting = [step for step in steps if not _is_finished(step, out)]
     if waiting != steps[len(steps) - len(waiting) :]:
         stale = [step.name for step in steps[steps.index(waiting[0]) :] if step not in waiting]
@@ -33,6 +38,8 @@ def run_pipeline(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
             f"{out}: {waiting[0].name} is missing or has changed, and {', '.join(stale)} came after it; "
             "delete those folders too, or choose a new folder"
         )
+    for step in steps[: len(steps) - len(waiting)]:
+        check_data(out / step.name, step, data)
     for step in waiting:
         train(step, data, out / step.name, device)
         with atomic(_marker(step, out)) as temporary:

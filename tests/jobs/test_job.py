@@ -11,8 +11,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from PIL import Image
 
-from sanlite import BackendError, InputError, SanliteError
+from sanlite import BackendError, Detector, InputError, SanliteError
+from sanlite.backends.onnxruntime import Session
+from sanlite.cli.main import main
 from sanlite.formats import read_annotations
 from sanlite.jobs import local
 from sanlite.jobs.inputs import Task, find_images
@@ -176,6 +180,141 @@ def test_another_finder_never_mixes_with_a_stopped_job_and_reaches_its_processes
     assert OUT.read_text().count('"faces":[]') == 26
 
 
+def twin_of_photos(name):
+    """Other pictures with the same names, sizes and times. JPEG readers ignore the padding."""
+    Path(name).mkdir()
+    for index, photo in enumerate(sorted(PHOTOS.iterdir())):
+        photo.write_bytes(photo.read_bytes().ljust(80_000, b"\0"))
+        os.utime(photo, (1e9, 1e9))
+        shutil.copy2(photo, f"{name}/{5 - index}.jpg")
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_job_resumed_on_a_twin_folder_gives_that_folders_results(stop_after_three, swapped):
+    twin_of_photos("twin")
+    stop_after_three()
+    if swapped:  # as a second memory card is, at the same path
+        PHOTOS.rename("first")
+        Path("twin").rename(PHOTOS)
+    inputs = [PHOTOS if swapped else Path("twin")]
+    assert job(inputs=inputs).resumed == 0
+    job("whole.jsonl", inputs=inputs)
+    assert OUT.read_bytes() == Path("whole.jsonl").read_bytes()
+
+
+def test_a_job_resumes_on_a_copy_of_its_folder(stop_after_three):
+    read = stop_after_three()
+    assert job(inputs=[shutil.copytree(PHOTOS, Path("moved"))]).resumed == 3
+    assert sorted(read) == ["3.jpg", "4.jpg", "5.jpg"]
+
+
+@pytest.mark.parametrize("empty_folder_stays", [False, True])
+def test_a_folder_that_vanishes_costs_neither_the_old_file_nor_the_work(monkeypatch, empty_folder_stays):
+    def unplug(detector, request, task, label=local.label):
+        if task.name == "3.jpg":
+            PHOTOS.rename("away")
+            if empty_folder_stays:  # as a mount point does
+                PHOTOS.mkdir()
+        return label(detector, request, task)
+
+    OUT.write_text("old")
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"3 of .* photos/3\.jpg, vanished"):
+        patch.setattr(local, "label", unplug)
+        job(overwrite=True, workers=1)
+    with pytest.raises(InputError, match=r"no such file|found no images"):
+        job(overwrite=True)
+    assert OUT.read_text() == "old"
+    Path("away").rename(PHOTOS)
+    assert job(overwrite=True) == Counts(6, 3, 0)
+    assert len(OUT.read_text().splitlines()) == 6
+
+
+def test_a_broken_link_is_only_a_bad_file():
+    Path("photos/link.jpg").symlink_to("nowhere")
+    assert job() == Counts(7, 0, 1) and OUT.exists()
+
+
+def exhaust_onnxruntime():
+    from onnx import parser
+
+    text = "g (float[1] x, int64[1] n) => (float[?] y) { y = Expand(x, n) }"
+    graph = parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}').SerializeToString()
+    Session(graph, 1).run(None, {"x": np.zeros(1, np.float32), "n": np.array([2**58])})
+
+
+@pytest.mark.parametrize(
+    "exhaust",
+    [
+        lambda: np.empty(2**60, np.uint8),
+        lambda: cv2.resize(np.zeros((2, 2), np.uint8), (2**30, 2**30)),
+        exhaust_onnxruntime,
+        lambda: pytest.importorskip("torch").empty(2**58),
+    ],
+    ids=["numpy", "opencv", "onnxruntime", "torch"],
+)
+def test_each_librarys_lack_of_memory_costs_one_photo(monkeypatch, capfd, exhaust):
+    def predict(detector, image, predict=Detector.predict, **settings):
+        return exhaust() if image.shape[1] == 380 else predict(detector, image, **settings)
+
+    monkeypatch.setattr(Detector, "predict", predict)
+    assert job(workers=1) == Counts(6, 0, 1)
+    assert "photos/2.jpg: out of memory" in capfd.readouterr().err
+    assert len(OUT.read_text().splitlines()) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_a_photo_too_large_for_the_memory_is_named_and_the_rest_are_done():
+    Image.new("1", (12_000, 12_000)).save("photos/2-large.png")
+    script = (
+        "import resource, sys\nfrom sanlite.cli.main import main\nfrom sanlite.jobs import local\n"
+        "def label(*given, label=local.label):\n"
+        "    used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
+        "    resource.setrlimit(resource.RLIMIT_AS, (used + 300_000_000, resource.RLIM_INFINITY))\n"
+        "    return label(*given)\n"
+        "local.label = label\nmain()"
+    )
+    words = ["predict", "photos", "--out", OUT, "--model", "san-tiny", "--device", "cpu", "--workers", "1"]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    run = subprocess.run(
+        [sys.executable, "-c", script, *words], env=environment, capture_output=True, text=True
+    )
+    assert run.returncode == 1 and run.stderr.startswith("photos/2-large.png: out of memory"), run.stderr
+    assert len(OUT.read_text().splitlines()) == 6
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("a.jfif", "a.gif"),
+        ("a.jpg", "a.gif"),
+        ("a.jpg", "a"),
+        ("a.jpg", "a.face2.jpg"),
+        ("a.jpg", "a.png", "a.jpg.png"),
+    ],
+)
+def test_images_of_one_stem_each_get_labels_that_read_back(names, tiny, capfd):
+    Path("clash").mkdir()
+    for index, name in enumerate(names):
+        Image.open(f"photos/{index}.jpg").save(f"clash/{name}", "GIF" if name.endswith("gif") else "PNG")
+    assert job("clash", "pts", inputs=[Path("clash")]).failed == 0
+    assert "shares its stem with another file" in capfd.readouterr().err
+    faces = read_annotations("clash")
+    assert sorted(face.image.name for face in faces) == sorted(names)
+    for face in faces:
+        np.testing.assert_allclose(face.points, tiny.predict(face.image).points[0], atol=2e-3)
+    assert CliRunner().invoke(main, ["eval", "clash", "--model", "san-tiny"]).exit_code == 0
+
+
+def test_a_file_beside_a_photo_does_not_rename_its_labels():
+    os.rename("photos/1.jpg", "photos/1.jfif")
+    for name in ("0.mov", "0.txt", "1.txt"):
+        (PHOTOS / name).write_text("no image")
+    job("photos", "pts")
+    assert sorted(path.name for path in PHOTOS.glob("*.pts")) == [f"{index}.pts" for index in range(6)]
+    assert [face.image.name for face in read_annotations(PHOTOS)[:2]] == ["0.jpg", "1.jfif"]
+
+
 def test_a_second_job_on_one_output_is_refused():
     with open_journal(Path("out.jsonl.journal")):
         with pytest.raises(SanliteError, match="another job"):
@@ -184,7 +323,9 @@ def test_a_second_job_on_one_output_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGHUP, 129)]
+)
 def test_a_killed_job_resumes_to_the_same_file(stop, status):
     add_copies(94)
     with start("--out", OUT, "--draw", "drawn", "--workers", "1") as process:
@@ -199,6 +340,7 @@ def test_a_killed_job_resumes_to_the_same_file(stop, status):
     assert len(list(Path("drawn").glob("[!.]*"))) == 100
     job("whole.jsonl")
     assert OUT.read_bytes() == Path("whole.jsonl").read_bytes()
+    assert not list(Path().rglob(".*"))
 
 
 @pytest.mark.slow

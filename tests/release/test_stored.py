@@ -99,6 +99,12 @@ def test_a_stopped_job_resumes(copy):
     assert [(line["image"], len(line["faces"])) for line in resumed] == [(line["image"], 1) for line in whole]
 
 
+def test_a_stopped_job_gives_nothing_to_another_folder(copy):
+    shutil.copytree("photos", "other")
+    words = [word.replace("photos", "other") for word in JOB]
+    assert "Labelled 6 images: " in run(*words, "--out", "stopped.jsonl")
+
+
 def test_a_stopped_training_run_resumes(copy):
     log = Path("stopped-run/training/log.jsonl")
     (before,) = lines(log)

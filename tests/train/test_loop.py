@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 
 from sanlite import Detector, SanliteError
 from sanlite.bundle import open_bundle
+from sanlite.cli.main import main
 from sanlite.cli.train import command
 from sanlite.errors import InputError
 from sanlite.formats.pts import read_pts, write_pts
@@ -76,6 +78,73 @@ def test_other_files_and_other_runs_are_never_overwritten(toy_data, toy_recipe, 
     (tmp_path / "training/checkpoint.pt").write_bytes(b"cut off")
     with pytest.raises(InputError, match=r"checkpoint\.pt: damaged"):
         train(load_recipe(toy_recipe), toy_data, tmp_path, "cpu")
+
+
+def command_line(recipe, data, out):
+    words = ["train", recipe, "--data", data, "--out", out, "--device", "cpu"]
+    return CliRunner().invoke(main, list(map(str, words)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["faces", "faces.jsonl"])
+def test_a_finished_run_takes_its_data_from_anywhere_and_no_other(toy_data, toy_recipe, tmp_path, source):
+    first, out = shutil.copytree(toy_data, tmp_path / "first"), tmp_path / "out"
+    faces = [(path.stem, read_pts(path).tolist()) for path in sorted(first.glob("faces/*.pts"))]
+    lines = [json.dumps({"image": f"faces/{stem}.png", "faces": [{"points": xy}]}) for stem, xy in faces]
+    (first / "faces.jsonl").write_text("\n".join(lines))
+    recipe = load_recipe(toy_recipe, [f"sources.faces=['{source}']", "phase.0.steps=2"])
+    train(recipe, first, out, "cpu")
+    digest = open_bundle(out).digest
+
+    moved = first.rename(tmp_path / "moved")
+    (moved / "notes.txt").touch()
+    train(recipe, moved, out, "cpu")
+    picture, labels = (shutil.copytree(moved, tmp_path / name) for name in ("picture", "labels"))
+    shutil.copy(picture / "faces/face1.png", picture / "faces/face0.png")
+    shutil.copy(labels / "faces/face1.pts", labels / "faces/face0.pts")
+    (labels / "faces.jsonl").write_text("\n".join(lines[1:]))
+    for other in (picture, labels):
+        with pytest.raises(InputError, match=f"other data than {other / source}"):
+            train(recipe, other, out, "cpu")
+    assert open_bundle(out).digest == digest
+
+
+@pytest.mark.slow
+def test_a_second_run_in_one_folder_is_refused(toy_data, toy_recipe, tmp_path, monkeypatch):
+    second = []
+
+    def validate(task, net):
+        monkeypatch.undo()
+        second.append(command_line(toy_recipe, toy_data, tmp_path))
+        return task.validate(net)
+
+    monkeypatch.setattr(LandmarkTask, "validate", validate)
+    train(load_recipe(toy_recipe), toy_data, tmp_path, "cpu")
+    assert second[0].exit_code == 1 and "another job is writing it" in second[0].stderr
+    assert [entry["step"] for entry in log(tmp_path)] == [4, 8]
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_one_line_and_the_run_resumes(toy_data, toy_recipe, tmp_path):
+    """A limit on file size stands in for it, from the second checkpoint on."""
+    script = (
+        "import resource\nfrom sanlite.cli.main import main\nfrom sanlite.train.loop import Checkpoint\n"
+        "def save(*given, save=Checkpoint.save):\n"
+        "    save(*given)\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))\n"
+        "Checkpoint.save = save\nmain()"
+    )
+    words = ["train", toy_recipe, "--data", toy_data, "--out", tmp_path, "--device", "cpu"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONDONTWRITEBYTECODE": "1"}
+    run = subprocess.run(
+        [sys.executable, "-c", script, *words], env=environment, capture_output=True, text=True
+    )
+    (line,) = (line for line in run.stderr.splitlines() if line.strip() and not line.startswith("toy 1/1"))
+    assert run.returncode == 1 and "training/checkpoint.pt" in line and "free some space" in line
+    (first,) = log(tmp_path)
+    assert command_line(toy_recipe, toy_data, tmp_path).exit_code == 0
+    assert log(tmp_path)[0] == first and [entry["step"] for entry in log(tmp_path)] == [4, 8]
+    assert not list(tmp_path.rglob(".*"))
 
 
 @pytest.mark.parametrize("device", ["mps", "cuda:x", "gpu"])

@@ -16,7 +16,7 @@ from sanlite.nets.paper import paper_features
 from sanlite.train import pipeline
 from sanlite.train.landmarks import LandmarkTask
 from sanlite.train.loop import train
-from sanlite.train.recipe import load_recipe
+from sanlite.train.recipe import load_recipe, scaled
 from sanlite.train.step import Stepper
 from sanlite.train.styles.cyclegan import CycleGanTask
 from sanlite.train.styles.discovery import DiscoveryTask
@@ -77,6 +77,10 @@ def test_one_command_runs_every_step_and_resumes(toy_data, toy_recipe, tmp_path,
         assert torch.equal(weights[f"generators.{name}"], tensor)  # they stayed frozen
     with Detector(out / "toy", device="cpu") as detector:
         assert np.isfinite(detector.predict(portrait, boxes=[[178, 62, 270, 178]]).points).all()
+    other = shutil.copytree(toy_data, tmp_path / "other")
+    (other / "faces/face0.pts").unlink()
+    with pytest.raises(InputError, match="other data"):
+        train(scaled(load_recipe(tmp_path / "all.toml"), 0.5), other, out, "cpu")
     shutil.rmtree(out / "generators")
     assert run().exit_code == 1  # the detector was trained on the generators that are gone
     assert len(started) == 5

@@ -34,7 +34,8 @@ def build_folder(
         EngineSpec(finder, precision),
         *extra,
     ]
-    _check_replaceable(out, bundle, [*(spec.role for spec in specs), "pipeline"])
+    roles = [*(spec.role for spec in specs), "pipeline"]
+    _check_replaceable(out, bundle, roles)
     library = open_library()
     with _target(library, device) as target, atomic_folder(out) as folder:
         gpu = None if target is None else describe_gpu(target)
@@ -53,6 +54,7 @@ def build_folder(
             cache.write_engine(folder / f"{spec.role}.engine", plan, record)
         if target is not None:
             cache.write_record(folder / cache.CHECK, _self_check(folder, finder, target.index, precision))
+        _check_replaceable(out, bundle, roles)  # again, since minutes have passed
     return [out / f"{spec.role}.engine" for spec in specs]
 
 

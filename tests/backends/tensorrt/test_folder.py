@@ -10,6 +10,7 @@ from sanlite.backends.tensorrt import cache
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
 from sanlite.evaluation.metrics import nme
+from sanlite.files import atomic_folder
 
 
 def build(out, *options, model="san-tiny"):
@@ -40,6 +41,21 @@ def test_a_detector_opens_the_folder_as_it_was_built(standin, tmp_path, portrait
     for record, config in zip(records, world.builds, strict=True):
         built = [list(map(list, profile[record["input"]])) for profile in config._profiles]
         assert [list(profile.values()) for profile in record["profiles"]] == built
+
+
+@pytest.mark.slow
+def test_a_build_refuses_a_second_and_spares_files_that_came_meanwhile(standin, tmp_path, monkeypatch):
+    def write_engine(*given, write=cache.write_engine):
+        out.mkdir(exist_ok=True)
+        (out / "notes").write_text("mine")
+        write(*given)
+
+    world, out = standin(), tmp_path / "built"
+    with atomic_folder(out):
+        assert "another job is writing it" in build(out).output and not world.builds
+    monkeypatch.setattr(cache, "write_engine", write_engine)
+    assert "something other than a build" in build(out).output
+    assert contents(out) == {"notes": b"mine"} and not list(tmp_path.glob(".*"))
 
 
 @pytest.mark.slow
