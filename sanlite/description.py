@@ -53,6 +53,7 @@ _TEXT: _Range = str, "", lambda value: True
 _TABLE: _Range = dict, "", lambda value: True
 _COUNT: _Range = int, "at least 1", lambda value: value >= 1
 _SIZE: _Range = int, "from 1 to 16384", lambda value: 1 <= value <= 16384
+_AGENTS_SIZE: _Range = int, "128", lambda value: value == 128  # their steps and patches are in its pixels
 _FINITE: _Range = (int, float), "finite", lambda value: -math.inf < value < math.inf
 _POSITIVE: _Range = (int, float), "above 0 and finite", lambda value: 0 < value < math.inf
 _MARGIN: _Range = (int, float), "above -0.5 and finite", lambda value: -0.5 < value < math.inf
@@ -99,7 +100,7 @@ def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Descri
 
     square = field("crop.rule", _one_of("square", "stretch")) == "square"
     field(*(("crop.scale", _POSITIVE) if square else ("crop.margin", _MARGIN)))
-    crop = CropRule.from_meta(meta["crop"], field("input_size", _SIZE))
+    crop = CropRule.from_meta(meta["crop"], field("input_size", _SIZE if kind == "san" else _AGENTS_SIZE))
     decode = rejection = None
     if kind == "san":
         factor, score = field("decode.factor", _COUNT), field("decode.score", _one_of("sigmoid", "clip"))

@@ -1,6 +1,7 @@
 """The Detector: it checks what a caller passes, and hands it to the pipeline."""
 
 from collections.abc import Iterable, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -109,11 +110,15 @@ class Detector:
         """What `predict` gives for each image, in shared batches. `boxes` has an entry for each image."""
         wanted = None if landmarks is None else check_landmarks(landmarks, self._count)
         results, held, pixels = [], [], 0
+        streamed = not isinstance(images, list | tuple | np.ndarray)  # so it may refill one buffer
         for image, given in check_batch(images, boxes):
             frame = load_image(image, channels)
+            borrowed = streamed and not isinstance(image, str | bytes | PathLike)
+            if borrowed and isinstance(frame, np.ndarray):
+                frame, borrowed = frame.copy(), False
             held.append(FrameCandidates(frame, self.candidates(frame, given), given is not None))
             pixels += frame.shape[0] * frame.shape[1]
-            if pixels > _HELD_PIXELS:
+            if borrowed or pixels > _HELD_PIXELS:
                 results += self.pipeline.run(held, wanted)
                 held, pixels = [], 0
         return results + self.pipeline.run(held, wanted)
@@ -133,7 +138,11 @@ class Detector:
 
     def warmup(self) -> None:
         """Pay now for whatever a first call would build or capture."""
-        self.pipeline.live_backend().warmup()
+        try:
+            self.pipeline.live_backend().warmup()
+        except Exception:
+            self.pipeline.live_backend()  # names the cause, if another thread closed it meanwhile
+            raise
 
     def close(self) -> None:
         """Free the networks and any device memory."""

@@ -82,13 +82,14 @@ def open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threa
         and not native.obstacle(bundle, finder, precision)
     ):
         return native.NativeBackend(bundle, finder, precision, threads)
+    from sanlite.backends.onnxruntime.cpu import OnnxBackend, check_input_size
+
     if backend == "torch" or (backend == "auto" and not bundle.has(graphs.FLOAT_GRAPH)):
         require("torch", "export")
         from sanlite.backends.torch.cpu import TorchBackend
 
+        check_input_size(bundle)
         return TorchBackend(bundle, finder, precision, threads)
-    from sanlite.backends.onnxruntime.cpu import OnnxBackend
-
     return OnnxBackend(bundle, finder, precision, threads)
 
 
@@ -97,6 +98,10 @@ def open_gpu(
 ) -> Backend:
     if backend == "auto":
         return _fastest_gpu(bundle, finder, index, precision, cache_dir)
+    if backend != "onnxruntime":  # which checks its own session
+        from sanlite.backends.onnxruntime.cpu import check_input_size
+
+        check_input_size(bundle)
     if backend == "tensorrt":  # resolves "auto" itself: a built folder has a precision of its own
         from sanlite.backends.tensorrt import TensorRTBackend
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import repeat
 from numbers import Integral, Real
 from typing import Any
@@ -49,8 +49,11 @@ def check_landmarks(landmarks: Iterable[int], count: int) -> list[int]:
 
 
 def check_model(bundle: Bundle) -> Bundle:
-    """Refuse a bundle that gives no landmarks."""
+    """Refuse a bundle that gives no landmarks, or whose model.json does not fit its graphs."""
+    from sanlite.backends.onnxruntime.cpu import check_input_size
+
     _ = bundle.landmarks
+    check_input_size(bundle)
     return bundle
 
 
@@ -95,7 +98,22 @@ def check_batch(images: Any, boxes: Sequence[Any] | None) -> Iterable[tuple[Any,
         raise InputError(f"predict_batch got one {type(images).__name__}; expected a list of images")
     if boxes is None:
         return zip(images, repeat(None))
-    images = list(images)
-    if len(boxes) != len(images):
-        raise InputError(f"boxes has {len(boxes)} entries for {len(images)} images; expected one for each")
-    return zip(images, boxes, strict=True)
+    if isinstance(images, Sized) and len(boxes) != len(images):
+        raise _count_error(boxes, len(images))
+    return _paired(iter(images), boxes)
+
+
+def _paired(images: Iterator[Any], boxes: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """One at a time, since a generator may refill the buffer that it gave last."""
+    count = 0
+    for given, image in zip(boxes, images, strict=False):
+        count += 1
+        yield image, given
+    if count < len(boxes):
+        raise _count_error(boxes, count)
+    for _ in images:
+        raise _count_error(boxes, f"more than {count}")
+
+
+def _count_error(boxes: Sized, images: int | str) -> InputError:
+    return InputError(f"boxes has {len(boxes)} entries for {images} images; expected one for each")

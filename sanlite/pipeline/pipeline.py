@@ -94,7 +94,12 @@ class Pipeline:
         views, tiles = plan_views(frame.shape[0], frame.shape[1], self.min_face, self.any_rotation)
         _, _, shift, scale = self.finder
         turns: dict[int, list[Candidate]] = {}
-        for index, peaks in enumerate(self.live_backend().peaks(frame, views, self._floor)):
+        try:
+            seen = self.live_backend().peaks(frame, views, self._floor)
+        except Exception:
+            self.live_backend()  # names the cause, if another thread closed it meanwhile
+            raise
+        for index, peaks in enumerate(seen):
             if not peaks:
                 continue
             quarters, (a, b, left, c, d, top), columns, rows, largest_area = tiles[index]
@@ -177,7 +182,11 @@ class Pipeline:
 
     def locate(self, frames: list[Frame], affines: np.ndarray, landmarks: list[int] | None = None) -> Located:
         """One pass of the landmark network and the shape model, over (N, 2, 3) crops."""
-        located = self.live_backend().locate(frames, affines, landmarks)
+        try:
+            located = self.live_backend().locate(frames, affines, landmarks)
+        except Exception:
+            self.live_backend()  # as in `find`
+            raise
         if self.shape is None:
             return located
         return Located(self.shape(located.points), located.scores, located.face_logit)

@@ -58,6 +58,16 @@ class Session:
             self._abandon()
 
 
+def check_input_size(bundle: Bundle, session: Any = None) -> None:
+    """Refuse an `input_size` other than that of the bundle's graphs. Weights alone would run at any size."""
+    if bundle.kind != "san" or not (session or bundle.has(graphs.FLOAT_GRAPH)):
+        return
+    stated = bundle.landmarks.crop.size
+    size = (session or Session(bundle.read(graphs.FLOAT_GRAPH), 1)).input_shape()[1]
+    if isinstance(size, int) and size != stated:
+        raise BundleError(f"{bundle.folder / META}: damaged, input_size is {stated} and must be {size}")
+
+
 class OnnxBackend(HostBackend):
     name = "onnxruntime"
     device = "cpu"
@@ -73,10 +83,7 @@ class OnnxBackend(HostBackend):
     def open_session(self, bundle: Bundle) -> Any:
         """Something with the `run` of an `InferenceSession`, for a bundle's graph in `self.precision`."""
         session = Session(graphs.variant(bundle, self.precision), self.threads)
-        if isinstance(size := session.input_shape()[1], int) and size != self.size:
-            raise BundleError(
-                f"{bundle.folder / META}: damaged, input_size is {self.size} and must be {size}"
-            )
+        check_input_size(bundle, session)
         return session
 
     def run_finder(self, frames: np.ndarray) -> np.ndarray:

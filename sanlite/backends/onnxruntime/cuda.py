@@ -10,7 +10,7 @@ import onnxruntime
 
 from sanlite import graphs, install
 from sanlite.backends.fork import ForkGuard
-from sanlite.backends.onnxruntime.cpu import OnnxBackend, session_options
+from sanlite.backends.onnxruntime.cpu import OnnxBackend, check_input_size, session_options
 from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 
@@ -40,6 +40,9 @@ class CudaSession:
             f"onnxruntime cannot start on {self._device}: {cause}. Check that `nvidia-smi` shows that GPU. "
             f"For a build with the CUDA and cuDNN that fit its driver: {install.onnxruntime_gpu_cure()}"
         )
+
+    def input_shape(self) -> list[int | str]:
+        return self._session.get_inputs()[0].shape
 
     def run(self, outputs: Sequence[str] | None, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         self._process.check_gpu()
@@ -74,4 +77,6 @@ class OnnxCudaBackend(OnnxBackend):
         super().__init__(bundle, finder, precision, threads=1)
 
     def open_session(self, bundle: Bundle) -> CudaSession:
-        return CudaSession(graphs.variant(bundle, self.precision), self._index)
+        session = CudaSession(graphs.variant(bundle, self.precision), self._index)
+        check_input_size(bundle, session)
+        return session
