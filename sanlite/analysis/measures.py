@@ -37,6 +37,8 @@ _MOUTHS: dict[str, _Opening] = {
 RIGHT_EYE, LEFT_EYE, MOUTH = range(3)
 # From corner to corner of each, in the mean face.
 _SPANS = np.array([np.subtract(MEAN_FACE[b], MEAN_FACE[a])[:3] for a, b in ((36, 39), (42, 45), (48, 54))])
+_WIDTHS = np.linalg.norm(_SPANS, axis=1)
+_DIRECTIONS = _SPANS / _WIDTHS[:, None]
 _MEAN_WIDTH_WEIGHT = 0.2  # chosen on 300W-LP's profiles; anything from 0.06 to 0.6 does about as well
 
 
@@ -67,14 +69,17 @@ def eye_openness(faces: Faces | ArrayLike, frontal: bool = True) -> np.ndarray:
         frontal: As seen from the front, however the head is turned. False gives the ratio in the picture.
     """
     points, scheme = points_and_scheme(faces)
-    eyes, heads = eye_openings(scheme), fit_heads(points, scheme) if frontal else None
-    return np.stack([openness(points, eye, part, heads) for part, eye in enumerate(eyes)], axis=-1)
+    right, left = eye_openings(scheme)
+    return openness(
+        points, {RIGHT_EYE: right, LEFT_EYE: left}, fit_heads(points, scheme) if frontal else None
+    )
 
 
 def mouth_openness(faces: Faces | ArrayLike, frontal: bool = True) -> np.ndarray:
     """(...,): the gap between the lips over the mouth's width. `frontal` is as for `eye_openness`."""
     points, scheme = points_and_scheme(faces)
-    return openness(points, mouth_opening(scheme), MOUTH, fit_heads(points, scheme) if frontal else None)
+    heads = fit_heads(points, scheme) if frontal else None
+    return openness(points, {MOUTH: mouth_opening(scheme)}, heads).take(0, -1)
 
 
 def eye_openings(scheme: Scheme) -> tuple[_Opening, _Opening]:
@@ -104,27 +109,29 @@ def _opening(scheme: Scheme, name: str, purpose: str, least: int = 4) -> _Openin
     return (contour[0], contour[half]), *zip(contour[1:half], contour[:half:-1], strict=True)
 
 
-def openness(points: np.ndarray, opening: _Opening, part: int, heads: Heads | None) -> np.ndarray:
-    """Of one part: as from the front where the head's turn is known, and else as it is in the picture."""
-    first, second = zip(*opening, strict=True)
-    spans = points[..., second, :] - points[..., first, :]
-    across, gap = spans[..., 0, :], spans[..., 1:, :].mean(axis=-2)
+def openness(points: np.ndarray, openings: dict[int, _Opening], heads: Heads | None) -> np.ndarray:
+    """(..., parts): as from the front where the head's turn is known, and else as it is in the picture."""
+    across, gap = np.empty((2, *points.shape[:-2], len(openings)), np.complex128)
+    joined = np.ascontiguousarray(points, np.float64).view(np.complex128)[..., 0]  # x + iy
+    for column, opening in enumerate(openings.values()):
+        first, second = zip(*opening, strict=True)
+        spans = joined.take(second, -1) - joined.take(first, -1)
+        across[..., column], gap[..., column] = spans[..., 0], spans[..., 1:].sum(-1) / (len(opening) - 1)
     # Only the part of the gap at right angles counts, so edges that slide or cross read as shut.
-    area = across[..., 0] * gap[..., 1] - across[..., 1] * gap[..., 0]
-    ratio = area / np.maximum((across**2).sum(axis=-1), 1e-12)
+    ratio = (gap * across.conj()).imag / np.maximum(np.abs(across) ** 2, 1e-12)
     if heads is not None:
-        ratio = np.where(heads.fits, _from_the_front(across, gap, _SPANS[part], heads), ratio)
-    return np.maximum(ratio, 0, dtype=np.float32)
+        ratio = np.where(heads.fits[..., None], _from_the_front(across, gap, list(openings), heads), ratio)
+    return np.maximum(ratio, 0).astype(np.float32)
 
 
-def _from_the_front(across: np.ndarray, gap: np.ndarray, span: np.ndarray, heads: Heads) -> np.ndarray:
+def _from_the_front(across: np.ndarray, gap: np.ndarray, parts: list[int], heads: Heads) -> np.ndarray:
     """The gap over the width, with the foreshortening of each undone."""
-    camera, usual = heads.rotation[..., :2, :], np.linalg.norm(span)
-    along, down = camera @ (span / usual), camera[..., 1]  # the part's two axes, as the picture shows them
-    height = (gap * down).sum(axis=-1) / np.maximum((down**2).sum(axis=-1), 0.25)
+    axes = heads.rotation[..., 0, :] + 1j * heads.rotation[..., 1, :]  # the head's, as the picture shows them
+    along, down = axes @ _DIRECTIONS[parts].T, axes[..., 1:2]
+    height = (gap * down.conj()).real / np.maximum(np.abs(down) ** 2, 0.25)
     # Towards a profile the corners fall on one another and tell nothing, so the mean face's width takes over.
-    shown = (along**2).sum(axis=-1)
+    shown, usual = np.abs(along) ** 2, heads.scale[..., None] * _WIDTHS[parts]
     weight = _MEAN_WIDTH_WEIGHT * (1 - shown)
-    width = ((across * along).sum(axis=-1) + weight * heads.scale * usual) / (shown + weight)
-    ratio: np.ndarray = height / np.maximum(width, 0.5 * heads.scale * usual + 1e-12)
+    width = ((across * along.conj()).real + weight * usual) / (shown + weight)
+    ratio: np.ndarray = height / np.maximum(width, 0.5 * usual + 1e-12)
     return ratio

@@ -90,7 +90,8 @@ def fit_rotations(points: np.ndarray, shape: np.ndarray, weights: np.ndarray) ->
     cameras = (np.linalg.solve(weighted @ shape, weighted) @ points).swapaxes(1, 2)
     left, _, right = np.linalg.svd(cameras, full_matrices=False)
     rows = left @ right
-    return np.concatenate([rows, np.cross(rows[:, 0], rows[:, 1])[:, None]], axis=1)
+    ahead, behind = rows.take((1, 2, 0), 2), rows.take((2, 0, 1), 2)  # `np.cross` takes four times as long
+    return np.concatenate([rows, ahead[:, :1] * behind[:, 1:] - behind[:, :1] * ahead[:, 1:]], axis=1)
 
 
 def euler_angles(rotations: np.ndarray) -> np.ndarray:

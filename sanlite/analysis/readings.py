@@ -53,9 +53,9 @@ def readings(faces: Faces, min_score: float = 0.5) -> Readings:
         openings[MOUTH] = mouth_opening(scheme)
     inner = scores if heads is None else scores[:, rigid_face(scheme)[0]]  # the jaw line is always less sure
     least = np.maximum(_COVERED * np.sort(inner)[:, math.floor(0.75 * inner.shape[1])], min_score)
+    parts[list(openings)] = openness(faces.points, openings, heads).T
     for part, opening in openings.items():
-        seen = scores[:, np.ravel(opening)].mean(axis=1) >= least
-        parts[part] = np.where(seen, openness(faces.points, opening, part, heads), np.nan)
+        parts[part, ~(scores.take(opening, 1).sum(axis=(1, 2)) >= 2 * len(opening) * least)] = np.nan
 
     if heads is not None:
         angles[:] = euler_angles(heads.rotation).T

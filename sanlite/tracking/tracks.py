@@ -68,7 +68,8 @@ class Track:
         if self.anchor is None:
             return True
         moves = self.points - self.anchor
-        return not np.vdot(moves, moves).real < len(moves) * (_SLACK * size_of(self.placement)) ** 2
+        squares = complex(np.vdot(moves, moves)).real  # numpy's own scalars are slow
+        return not squares < len(moves) * (_SLACK * size_of(self.placement)) ** 2
 
     def turned(self) -> RotatedBox:
         """The placement, rolled as far as the points have since their first frame: for unknown schemes."""

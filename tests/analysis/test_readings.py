@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from sanlite import Faces, InputError, draw, eye_openness, head_pose, mouth_openness, readings
+from sanlite.schemes import read_scheme
 from tests.analysis.heads import posed
 
 
@@ -55,6 +56,20 @@ def test_no_faces_and_unknown_points():
         readings(posed())
     with pytest.raises(InputError, match="min_score is 50"):
         readings(Faces.empty(68), 50)
+
+
+def test_a_scheme_of_ones_own_gives_the_readings_that_it_can():
+    faces = as_faces(posed(30)[36:48]).in_scheme(
+        read_scheme(
+            {
+                "scheme": "custom",
+                "count": 12,
+                "regions": {"right_eye": [*range(6)], "left_eye": [*range(6, 12)]},
+            }
+        )
+    )
+    assert withheld(faces) == {"yaw", "pitch", "roll", "mouth"}
+    assert readings(faces).left_eye == pytest.approx(eye_openness(posed(30), frontal=False)[1], abs=1e-5)
 
 
 def test_the_drawn_axis_points_where_the_nose_does_and_gauges_fill():
