@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from numbers import Real
 from typing import Any
 
@@ -36,6 +37,8 @@ _KEEP_SCORE = 0.6  # for a network with no face head: of the mean score when the
 # With keep="largest". Two faces whose sizes differ by less never change places.
 _CLEARLY_LARGER = 1.25
 _MAYBE_LARGER = 0.9  # by the finder's rough size: a smaller candidate is not worth a landmark pass
+
+_ENDS = np.array([0, -1])
 
 
 class Tracker:
@@ -142,7 +145,7 @@ class Tracker:
         if strayed and (jumped := self._recentre(strayed)):
             self._locate(frame, jumped)  # the first pass only showed roughly where these went
             self._recentre(jumped)
-        lost = [track for track in tracks if not self._is_face(track)]
+        lost = list(filterfalse(self._is_face, tracks))
         if strayed and len(tracks) > 1:
             # Where two meet on one face, it belongs to the one that moved less to get there.
             tracks.sort(key=lambda track: distance(track.previous, track.placement))
@@ -309,12 +312,10 @@ def _claim(track: Track) -> float:
 
 
 def _boxes(points: np.ndarray) -> np.ndarray:
-    """`geometry.tight_boxes`, in a third of its time."""
-    boxes, item, greatest = [], points.item, points.argmax(1).tolist()
-    for row, (i, j) in enumerate(points.argmin(1).tolist()):
-        k, m = greatest[row]
-        boxes.append((item(row, i, 0), item(row, j, 1), item(row, k, 0), item(row, m, 1)))
-    return np.array(boxes, np.float32)
+    """`geometry.tight_boxes`, but quicker: numpy sorts faster than it reduces along a middle axis."""
+    ordered = points.copy()
+    ordered.sort(1)
+    return ordered.take(_ENDS, 1).reshape(-1, 4)
 
 
 def _points(tracks: list[Track]) -> np.ndarray:
