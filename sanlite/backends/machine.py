@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,17 @@ def jetson() -> dict[str, str | None] | None:
         "release": release.splitlines()[0].lstrip("# "),
         "power_mode": mode[1].strip() if mode else None,
     }
+
+
+def peak_memory() -> float | None:
+    """This process's peak resident megabytes, on Linux. `getrusage` would count its parent's too."""
+    peak = re.search(r"VmHWM:\s*(\d+)", _read("/proc/self/status"))
+    return int(peak[1]) / 1024 if peak else None
+
+
+def reset_peak_memory() -> None:
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def _read(path: str) -> str:

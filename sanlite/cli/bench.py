@@ -6,21 +6,35 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from sanlite.assets import PORTRAIT
-from sanlite.backends.machine import hardware, versions
+from sanlite.backends.machine import hardware, reset_peak_memory, versions
 from sanlite.backends.select import BACKENDS, PRECISIONS
-from sanlite.cli.options import claim_output, finder_option
+from sanlite.cli.options import claim_output, some_detector_options
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError
 from sanlite.evaluation.latency import measure
 from sanlite.evaluation.tables import table
 from sanlite.files import atomic
-from sanlite.image import read_image
+from sanlite.image import IMAGE_SUFFIXES, read_image
+from sanlite.tracking.sources import identify
+from sanlite.tracking.timing import measure_tracking
+
+_COLUMNS = {
+    **{key: key for key in ("backend", "device", "precision", "batch")},
+    "median_ms": "median ms",
+    "p99_ms": "p99 ms",
+    "faces_per_second": "faces/s",
+    "tracking_frames_per_second": "tracking frames/s",
+    "overall_frames_per_second": "overall frames/s",
+    "faces_per_frame": "faces/frame",
+    "peak_mb": "peak MB",
+}
 
 
 @click.command()
-@click.argument("image", type=Path, required=False)
+@click.argument("source", metavar="[IMAGE|VIDEO]", required=False)
 @click.option("--model", default="san", help="A shipped model, a bundle, or what `sanlite build` wrote.")
 @click.option("--backend", "backends", type=click.Choice(BACKENDS), multiple=True, default=["auto"])
 @click.option("--precision", "precisions", type=click.Choice(PRECISIONS), multiple=True, default=["auto"])
@@ -33,9 +47,9 @@ from sanlite.image import read_image
 @click.option("--seconds", type=click.FloatRange(0, 3600), default=2.0, help="How long to time each row.")
 @click.option("--out", type=Path, metavar="FILE", help="Write JSON with hardware and versions; - prints it.")
 @click.option("--overwrite", is_flag=True, help="Replace --out if it exists.")
-@finder_option
+@some_detector_options("finder", "min_face", "max_faces", "min_confidence", "any_rotation")
 def command(
-    image: Path | None,
+    source: str | None,
     model: str,
     backends: tuple[str, ...],
     precisions: tuple[str, ...],
@@ -46,39 +60,47 @@ def command(
     seconds: float,
     out: Path | None,
     overwrite: bool,
-    finder: str | None,
+    settings: dict[str, Any],
 ) -> None:
-    """Time whole calls on IMAGE, by default the included portrait, from decoded frame to points.
+    """Time whole calls on an image, by default the included portrait, or tracking on a video or camera.
 
     Repeat --backend, --precision and --batch to get a row for each combination. One that cannot run is
     named, the rest are timed, and the status is 1.
     """
-    image, printed = image or PORTRAIT, out == Path("-")
-    frame = read_image(image)
+    source, printed = source or str(PORTRAIT), out == Path("-")
+    frame = _image(source)
+    if frame is None and (given_boxes or batches != (1,)):
+        raise InputError("--batch and --given-boxes are for images; a video is tracked a frame at a time")
+    found = identify(source)
     if out and not printed:
-        claim_output(out, overwrite, [image])
+        claim_output(out, overwrite, found.files())
 
     rows, failed = [], False
     for backend, precision in product(backends, precisions):
+        reset_peak_memory()
         try:
-            with Detector(model, backend, device, precision, threads, finder=finder) as detector:
-                found = detector.predict(frame)
-                if not len(found):
-                    raise InputError(f"no face found in {image}, so there are no landmarks to time")
-                boxes = found.boxes if given_boxes else None
+            with Detector(model, backend, device, precision, threads, **settings) as detector:
+                if frame is None:
+                    rows.append(measure_tracking(detector, source, seconds))
+                    continue
+                faces = detector.predict(frame)
+                if not len(faces):
+                    raise InputError(f"no face found in {source}, so there are no landmarks to time")
+                boxes = faces.boxes if given_boxes else None
                 rows += [measure(detector, frame, batch, boxes, seconds) for batch in batches]
         except BackendError as error:
             click.echo(f"Error: backend {backend}, precision {precision}: {error}", err=True)
             failed = True
+    if any(row.get("faces_per_frame") == 0 for row in rows):
+        click.echo("No face was seen, so only the search was timed; try more --seconds.", err=True)
     if rows and not printed:
         click.echo(table(map(_flat, rows)))
     if rows and out:
-        settings: dict[str, Any] = {"model": model, "threads": threads, "given_boxes": given_boxes}
-        settings["finder"] = finder
-        settings["image"] = {"name": image.name, "width": frame.shape[1], "height": frame.shape[0]}
-        text = json.dumps(
-            {**settings, "hardware": hardware(), "versions": versions(), "rows": rows}, indent=1
-        )
+        record = {"model": model, "threads": threads, "given_boxes": given_boxes, "finder": None, **settings}
+        height, width = (rows[0]["height"], rows[0]["width"]) if frame is None else frame.shape[:2]
+        name = Path(found.name).name if found.kind == "file" else found.name
+        record["video" if frame is None else "image"] = {"name": name, "width": width, "height": height}
+        text = json.dumps({**record, "hardware": hardware(), "versions": versions(), "rows": rows}, indent=1)
         if printed:
             click.echo(text)
         else:
@@ -88,7 +110,18 @@ def command(
         raise SystemExit(1)
 
 
+def _image(source: str) -> np.ndarray | None:
+    """The picture, or None if the source is a video."""
+    if identify(source).kind != "file":
+        return None
+    try:
+        return read_image(source)
+    except InputError:
+        if Path(source).suffix.lower() in IMAGE_SUFFIXES:
+            raise
+        return None
+
+
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    named = {key: row[key] for key in ("backend", "device", "precision", "batch")}
-    times = {"median ms": row["median_ms"], "p99 ms": row["p99_ms"], "faces/s": row["faces_per_second"]}
-    return {**named, **times, **{f"{stage} ms": ms for stage, ms in row["stages_ms"].items()}}
+    shown = {title: row[key] for key, title in _COLUMNS.items() if key in row}
+    return shown | {f"{stage} ms": ms for stage, ms in row.get("stages_ms", {}).items()}

@@ -53,17 +53,23 @@ max_faces_option = click.option(
 )
 
 
-def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the Detector's options to a command, which gets them as `settings` for `Detector(**settings)`.
+def some_detector_options(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Add these of the Detector's options to a command, which gets them as `settings`.
 
     Options that have no value are left out of `settings`, so the Detector's own defaults apply.
     """
 
-    @functools.wraps(command)
-    def with_settings(**values: Any) -> Any:
-        settings = {name: value for name in _OPTIONS if (value := values.pop(name)) is not None}
-        return command(settings=settings, **values)
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def with_settings(**values: Any) -> Any:
+            settings = {name: value for name in names if (value := values.pop(name)) is not None}
+            return command(settings=settings, **values)
 
-    for name, attributes in reversed(_OPTIONS.items()):
-        click.option(f"--{name.replace('_', '-')}", **attributes)(with_settings)
-    return with_settings
+        for name in reversed(names):
+            click.option(f"--{name.replace('_', '-')}", **_OPTIONS[name])(with_settings)
+        return with_settings
+
+    return add
+
+
+detector_options = some_detector_options(*_OPTIONS)

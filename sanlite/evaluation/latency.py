@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sanlite.backends.base import Backend
+from sanlite.backends.machine import peak_memory
 from sanlite.detector import Detector
 
 WARM_CALLS = 3
@@ -42,6 +43,7 @@ def measure(
         "median_ms": float(np.median(times)),
         "p99_ms": float(np.percentile(times, 99)),
         "faces_per_second": float(1e3 * faces / times.mean()),
+        "peak_mb": peak_memory(),
         # Measured apart, so that the stages' own clocks do not slow the figures above.
         "stages_ms": stages(detector.backend, call, seconds / 2),
     }

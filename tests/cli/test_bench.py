@@ -1,4 +1,5 @@
 import json
+import sys
 import time
 
 import cv2
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from sanlite.cli.main import main
 from sanlite.evaluation import latency as bench
+from tests.tracking.clips import encode, noise
 
 
 def run(*arguments):
@@ -48,6 +50,36 @@ def test_no_face_and_outputs_that_exist_are_refused(tmp_path):
     assert "is an input" in run(blank, "--out", blank, "--overwrite").output
     assert run("--out", out).exit_code == 1 and out.read_text() == "mine"
     assert run("--out", out, "--overwrite").exit_code == 0 and json.loads(out.read_text())["rows"]
+
+
+def test_a_video_is_tracked_with_the_detectors_options(tmp_path, portrait):
+    clip = encode(tmp_path / "two.mp4", [np.hstack([portrait[:240, 100:340]] * 2)] * 3)
+    for options, faces in (([], 2), (["--max-faces", 1], 1)):
+        record = json.loads(run(clip, "--out", "-", *options).stdout)
+        (row,) = record["rows"]
+        assert record["video"] == {"name": "two.mp4", "width": 480, "height": 240}
+        assert row["faces_per_frame"] == faces and row["frames"] > 3  # so it was played again
+        assert 0 < row["overall_frames_per_second"] < row["tracking_frames_per_second"]
+    assert record["max_faces"] == 1 and "peak MB" in run(clip).stdout
+    assert "are for images" in run(clip, "--batch", 4).stderr
+    assert "is an input" in run(clip.as_uri(), "--out", clip, "--overwrite").stderr
+
+
+def test_a_video_without_a_face_says_so_and_a_broken_image_is_not_taken_for_one(tmp_path):
+    result = run(encode(tmp_path / "a.mkv", noise(3)))
+    assert result.exit_code == 0 and "No face was seen" in result.stderr
+    (tmp_path / "a.jpg").write_text("words")
+    assert "not an image" in run(tmp_path / "a.jpg").stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_peak_counts_memory_that_was_freed_again(monkeypatch):
+    def peak():
+        return json.loads(run("--out", "-").stdout)["rows"][0]["peak_mb"]
+
+    usual = peak()
+    monkeypatch.setattr(bench, "_timed_calls", lambda *_: [float(np.ones(300 << 20, np.uint8)[0])])
+    assert peak() > usual + 250
 
 
 @pytest.mark.parametrize(
