@@ -30,9 +30,12 @@ DECODERS = {
 import sys, av
 container = av.open(sys.argv[1])
 container.streams.video[0].thread_type = "AUTO"
-reformatter = av.video.reformatter.VideoReformatter()
+graph = av.filter.Graph()  # the quickest way, as it reuses its buffers
+source = graph.add_buffer(template=container.streams.video[0])
+graph.link_nodes(source, graph.add("format", "bgr24"), graph.add("buffersink")).configure()
 for frame in container.decode(video=0):
-    reformatter.reformat(frame, format="bgr24").to_ndarray()
+    graph.vpush(frame)
+    graph.vpull().to_ndarray()
 """,
     "OpenCV": """
 import sys, cv2

@@ -4,14 +4,15 @@ import errno
 import struct
 import time
 from collections.abc import Iterator
-from functools import partial
+from fractions import Fraction
+from functools import lru_cache, partial
 
 import av
 import cv2
 import numpy as np
+from av.filter import Graph
 from av.format import Flags
 from av.stream import Disposition
-from av.video.reformatter import VideoReformatter
 
 from sanlite.errors import InputError
 from sanlite.tracking.damage import Damage
@@ -66,7 +67,7 @@ class Decoder:
         # Threads that take a frame each also delay each frame, so a live source has them only if it must.
         small = stream.codec_context.width * stream.codec_context.height <= _FULL_HD
         stream.codec_context.thread_type = "SLICE" if self.live and small else "AUTO"
-        self._reformatter = VideoReformatter()
+        self._converter = lru_cache(maxsize=1)(_converter)
 
     def __iter__(self) -> Iterator[Picture]:
         """Gives every frame that can be decoded. Then, unless live, raises if some could not."""
@@ -116,7 +117,12 @@ class Decoder:
         yield from decode(None)
 
     def _pixels(self, frame: av.VideoFrame, width: int, matrix: tuple[int, ...]) -> np.ndarray:
-        pixels: np.ndarray = self._reformatter.reformat(frame, width, format="bgr24").to_ndarray()
+        try:
+            graph = self._converter(frame.width, frame.height, frame.format.name, width)
+            graph.vpush(frame)
+            pixels: np.ndarray = graph.vpull().to_ndarray()
+        except av.FFmpegError as error:
+            raise InputError(f"cannot convert the frames of {self._source.name}: {error.strerror}") from None
         across, b, _, c, down = matrix
         if abs(b) > abs(across):
             pixels, across, down = cv2.transpose(pixels), c, b
@@ -127,6 +133,19 @@ class Decoder:
 
     def close(self) -> None:
         self._container.close()
+
+
+def _converter(width: int, height: int, layout: str, shown_width: int) -> Graph:
+    """To BGR. A graph reuses its buffers; at 1080p, `reformat` spends 3 ms a frame on new memory."""
+    graph = Graph()
+    graph.link_nodes(
+        graph.add_buffer(width=width, height=height, format=av.VideoFormat(layout), time_base=Fraction(1)),
+        graph.add("setparams", "color_primaries=unknown:color_trc=unknown"),  # scale refuses reserved values
+        graph.add("scale", f"w={shown_width}:h={height}:flags=bilinear"),
+        graph.add("format", "bgr24"),
+        graph.add("buffersink"),
+    ).configure()
+    return graph
 
 
 def _display_matrix(frame: av.VideoFrame) -> tuple[int, ...]:

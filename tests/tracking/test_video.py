@@ -177,6 +177,14 @@ def test_an_odd_size_and_colours_survive(tmp_path, suffix):
     assert back.shape == (36, 52, 3) and np.abs(back - frame[0, 0].astype(int)).max() <= 4
 
 
+def test_a_stream_may_change_its_size_and_a_frame_is_the_callers_to_keep(tmp_path):
+    small, large = encode(tmp_path / "a.ts", [marked()] * 3), encode(tmp_path / "b.ts", noise(3).repeat(2, 1))
+    small.write_bytes(small.read_bytes() + large.read_bytes())
+    frames = [frame for _, frame in read(small)]
+    assert [len(frame) for frame in frames] == [64] * 3 + [128] * 3
+    assert cv2.absdiff(frames[0], marked()).mean() < 5 and not np.shares_memory(frames[0], frames[2])
+
+
 def test_sound_alone_is_refused(tmp_path):
     with pytest.raises(InputError, match="has no picture"):
         read(encode(tmp_path / "a.mkv", [], sound=1))
