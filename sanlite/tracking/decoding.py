@@ -56,7 +56,8 @@ class Decoder:
         if self._format == "avi" or Flags.no_timestamps in Flags(container.format.flags):
             rate = stream.guessed_rate  # their average is their clock's rate, or a default
         self.rate = plausible_rate(float(rate or 0))
-        self.length = stream.frames or round((container.duration or 0) / av.time_base * self.rate) or None
+        seconds = (stream.duration or 0) * (stream.time_base or 0) or (container.duration or 0) / av.time_base
+        self.length = round(seconds * self.rate) or None
         self._http = source.address.lower().startswith("http")
         # A server states a recording's length, in seconds or in bytes.
         recording = container.duration or (self._http and self._format != "hls" and (container.size or 0) > 0)
