@@ -3,9 +3,9 @@
 import itertools
 import os
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 import cv2
@@ -23,6 +23,7 @@ from sanlite.tracking.sources import identify
 from sanlite.tracking.tracker import KEEP, Tracker
 from sanlite.tracking.video import ENCODERS, RECONNECT, VideoReader, codec_for, video_writer
 
+_HANGUP = 1  # SIGHUP, which Windows has no name for
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _RESULTS = ("", ".jsonl", ".ndjson", ".csv")
 
@@ -109,7 +110,7 @@ def command(
 
         # From here a signal ends the loop between two frames. Until now it stopped everything at once.
         stack.enter_context(on_stop(stop))
-        lines = sys.stdout
+        lines, to_terminal = sys.stdout, sys.stdout.isatty()
         write_frame = stack.enter_context(video_writer(drawing, reader.rate)) if drawing else None
         if out:
             lines = stack.enter_context(stack.enter_context(atomic(out)).open("w", encoding="utf-8"))
@@ -136,18 +137,27 @@ def command(
                 raise
             damage = error  # the frames that could be read are worth keeping
         except OSError:
-            if out or not signals:  # else the signal took standard output with it, and the video is whole
+            if out or not (signals or to_terminal):
                 raise
+            # A closed terminal fails a write before a shell passes its SIGHUP on. The drawing is still whole.
+            signals.append(_HANGUP)
+            _discard(lines)
         dropped = f", dropped: {reader.dropped}" if reader.live else ""
 
     if damage and not signals:
         raise InputError(f"{damage}. The {done} frames that could be read are written{dropped}")
-    with suppress(OSError):  # after SIGHUP there is no terminal
-        click.echo(
-            f"{'stopped after ' if signals else ''}{done} frames, faces seen: {ids}{dropped}", err=True
-        )
+    summary = f"{'stopped after ' if signals else ''}{done} frames, faces seen: {ids}{dropped}"
+    try:
+        click.echo(summary, err=True)
+    except OSError:  # after SIGHUP there is no terminal
+        _discard(sys.stderr)
     if signals:
         sys.exit(128 + signals[0])
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python's last flush would fail too, and change the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _claim_outputs(source: str, out: Path | None, drawing: Path | None, overwrite: bool) -> None:

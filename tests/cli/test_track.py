@@ -302,3 +302,18 @@ def test_a_pipe_that_never_spoke_holds_its_out_and_stops_at_ctrl_c(clip, tmp_pat
         assert process.wait(60) != 0
     assert second.exit_code == 1 and "another job" in second.stderr
     assert list(tmp_path.iterdir()) == [fifo]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="a pseudo-terminal")
+@pytest.mark.parametrize("session", [["setsid", "--ctty"], []], ids=["with SIGHUP", "before SIGHUP"])
+def test_a_closed_terminal_keeps_the_drawing(clip, tmp_path, session):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "sanlite", "track", clip, "--draw", tmp_path / "drawn.mp4", *MODEL]
+    with subprocess.Popen([*session, *command], stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        while b'"frame":2' not in shown:
+            shown += os.read(ours, 1000)
+        os.close(ours)
+    assert process.returncode == 129 and 3 <= len(frames_of(tmp_path / "drawn.mp4")) < 80
