@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -150,9 +151,7 @@ def memory(folder: Path, clip: list[np.ndarray], count: int, drawn: bool) -> lis
             with_face += b"points" in line
             if done in (count // 100, count // 10, count // 2, count):
                 resident = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-                rows.append(
-                    {"frames": done, "with a face": with_face, "MB": round(int(resident[1]) / 1024, 1)}
-                )
+                rows.append({"frames": done, "with a face": with_face, "resident kB": int(resident[1])})
     if process.returncode:
         raise SystemExit(process.returncode)
     return rows
@@ -173,10 +172,12 @@ def main() -> None:
             "delay": lambda: [delay(clip, True, 12.0), delay(clip, False, 3.0)],
             "memory": lambda: memory(Path(name), clip, arguments.long, arguments.draw),
         }
-        for part in [arguments.only] if arguments.only else parts:
-            result[part] = parts[part]()
-            rows = [{key: str(v) if key == "MB" else v for key, v in row.items()} for row in result[part]]
-            print(table(rows), end="\n\n", flush=True)
+        # Speed needs both cores to itself. The other two share them, as the delay is mostly sleep.
+        for together in [[arguments.only]] if arguments.only else [["speed"], ["delay", "memory"]]:
+            with ThreadPoolExecutor() as pool:
+                for part, rows in zip(together, pool.map(lambda part: parts[part](), together), strict=True):
+                    result[part] = rows
+                    print(table(rows), end="\n\n", flush=True)
     if not arguments.only:
         save("sources", result)
 
