@@ -1,5 +1,6 @@
 """`sanlite predict`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,8 @@ def command(
     try:
         counts = run_job(inputs, Request(settings, landmarks, draw), output, workers, ray)
     except KeyboardInterrupt as stop:
-        click.echo("Stopped. The same command resumes the job." if output.path else "Stopped.", err=True)
+        with suppress(OSError):  # after SIGHUP, the terminal is gone
+            click.echo("Stopped. The same command resumes the job." if output.path else "Stopped.", err=True)
         raise SystemExit(exit_status(stop)) from None
     if output.path and counts.failed < counts.images:
         resumed = f" ({counts.resumed} from an earlier run)" if counts.resumed else ""
