@@ -22,7 +22,7 @@ from sanlite.geometry import apply, box_affines, crop, iou, tight_boxes
 from sanlite.graphs import variant
 from sanlite.graphs.decode import add_decode
 from sanlite.graphs.derive import derive
-from sanlite.graphs.edit import Graph, attributes_of, is_float
+from sanlite.graphs.edit import Graph, attributes_of, dtype_of
 from sanlite.graphs.parts import STYLED, has_generators
 from sanlite.image import read_image
 from sanlite.nets.decode import decode
@@ -97,7 +97,7 @@ def rounded_to_half(source: Graph) -> Graph:
         if value.dtype == np.float32:
             graph.constants[name] = value.astype(np.float16).astype(np.float32)
     for node in source.nodes:
-        if not is_float(tensors[node.output[0]]):
+        if dtype_of(tensors[node.output[0]]) != np.float32:
             graph.nodes.append(node)
             continue
         exact = graph.add(node.op_type, node.input, attributes_of(node))

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sanlite.bundle import LAYERS, open_bundle, write_meta
+from sanlite.bundle import AGGREGATE_GRAPH, FLOAT_GRAPH, INT8_GRAPH, LAYERS, RANGES, open_bundle, write_meta
 from sanlite.errors import InputError, require
 from sanlite.files import StrPath, atomic
-from sanlite.graphs import AGGREGATE_GRAPH, FLOAT_GRAPH, INT8_GRAPH, RANGES
 
 
 def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:

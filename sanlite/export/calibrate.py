@@ -7,7 +7,7 @@ import numpy as np
 
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.errors import BundleError
-from sanlite.graphs.edit import Graph, describe, is_float, shape_of
+from sanlite.graphs.edit import Graph, describe, dtype_of, shape_of
 
 # A hidden tensor's range covers this share of the inputs, so that an outlier cannot make its steps coarse.
 COVERED = 0.98
@@ -21,7 +21,8 @@ def measure_ranges(folded: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str,
 
     Outputs keep their whole range, except that `heatmaps` loses the low values that lie far from any peak.
     """
-    names = [name for name, value in folded.tensors().items() if is_float(value) and shape_of(value)]
+    tensors = folded.tensors().items()
+    names = [name for name, value in tensors if dtype_of(value) == np.float32 and shape_of(value)]
     outputs = {value.name for value in folded.outputs}
     probe = folded.pruned()
     flat = [probe.add("Flatten", [name]) for name in names]

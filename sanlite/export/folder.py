@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sanlite import graphs
 from sanlite.bundle import META, WEIGHTS, Bundle, open_bundle, open_finder, shipped, write_meta
 from sanlite.errors import InputError, require
@@ -134,16 +132,10 @@ def onnx_files(bundle: Bundle, precision: str, output: str, target: str) -> Iter
 
 
 def _signature(content: bytes) -> dict[str, Any]:
-    import onnx
+    from sanlite.graphs.edit import Graph, dtype_of, shape_of
 
-    from sanlite.graphs.edit import shape_of
-
-    def entry(value: onnx.ValueInfoProto) -> dict[str, Any]:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        return {"type": np.dtype(dtype).name, "shape": shape_of(value)}
-
-    graph = onnx.load_from_string(content).graph
+    graph = Graph.read(content)
     return {
-        "inputs": {value.name: entry(value) for value in graph.input},
-        "outputs": {value.name: entry(value) for value in graph.output},
+        side: {value.name: {"type": dtype_of(value).name, "shape": shape_of(value)} for value in values}
+        for side, values in (("inputs", graph.inputs), ("outputs", graph.outputs))
     }

@@ -1,6 +1,5 @@
 """ONNX graphs for each precision and runtime, made from a bundle's float graph without PyTorch."""
 
-from sanlite.bundle import AGGREGATE_GRAPH as AGGREGATE_GRAPH
 from sanlite.bundle import FLOAT_GRAPH, INT8_GRAPH, RANGES, Bundle
 from sanlite.errors import BundleError, InputError, require
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from sanlite.graphs.edit import Graph, attributes_of, shape_of
+from sanlite.graphs.edit import Graph, attributes_of, dtype_of, shape_of
 from sanlite.graphs.fold import is_patchwise, is_pointwise, linear_layer
 from sanlite.graphs.integers import Grid, Ranges, quantise_layer, takes_int8
+from sanlite.graphs.tensor import Tensor
 
-_TO_LAST, _TO_FIRST = {"perm": [0, 2, 3, 1]}, {"perm": [0, 3, 1, 2]}
+_TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 # These only move or pick values, so they work on the integers as they are.
 _MOVES = {"Transpose", "Reshape", "Flatten", "MaxPool", "DepthToSpace"}
 # ONNX Runtime makes one integer kernel of these when they stand between DequantizeLinear and QuantizeLinear.
@@ -62,7 +63,7 @@ class _Writer:
         op, output = node.op_type, node.output[0]
         if takes_int8(self.source, node):
             self._layer(node, *linear_layer(self.source, node))
-        elif op == "Cast" and self._is_bytes(node.input[0]) and output in self.ranges:
+        elif op == "Cast" and dtype_of(self.tensors[node.input[0]]) == np.uint8 and output in self.ranges:
             self.quantised[output] = _Integers(node.input[0], Grid(1.0, 0))
         elif not node.input or node.input[0] not in self.quantised:
             return False
@@ -112,35 +113,27 @@ class _Writer:
         graph, image = self.graph, node.op_type == "Conv"
         name, grid = self._integers(node.input[0])
         steps, scales, _ = quantise_layer(weight.reshape(weight.shape[:2]), bias, grid.scale)
-        rows = graph.add("Transpose", [name], _TO_LAST) if image else name
-        sums = graph.add(
-            "MatMulInteger", [rows, graph.constant(steps.T), graph.constant(grid.zero, np.uint8)]
-        )
+        rows = Tensor(graph, name).transpose(*_TO_LAST) if image else Tensor(graph, name)
+        sums = rows.op("MatMulInteger", rows.like(steps.T, np.int8), rows.like(grid.zero, np.uint8))
         if image:  # a scale for a whole plane is quicker than one for each of a few channels
-            sums = graph.add("Transpose", [sums], _TO_FIRST)
-            scales, bias = scales[:, None, None], bias[:, None, None]
-        scaled = graph.add("Mul", [graph.cast(sums, np.float32), graph.floats(scales * grid.scale)])
-        self.in_floats.add(graph.add("Add", [scaled, graph.floats(bias)], output=node.output[0]))
+            sums, scales, bias = sums.transpose(*_TO_FIRST), scales[:, None, None], bias[:, None, None]
+        scaled = sums.cast(np.float32) * (scales * grid.scale)
+        self.in_floats.add(graph.add("Add", [scaled.name, graph.floats(bias)], output=node.output[0]))
 
     def _widen_channels(self, image: str, weight: np.ndarray) -> tuple[str, np.ndarray, dict[str, list[int]]]:
         """Treat a row of a patch as one pixel of more channels: the fast kernels need a multiple of 4."""
-        graph = self.graph
         outputs, channels, height, width = weight.shape
-        rows = graph.reshape(graph.add("Transpose", [image], _TO_LAST), [0, 0, -1, width * channels])
+        rows = Tensor(self.graph, image).transpose(*_TO_LAST).reshape(0, 0, -1, width * channels)
         weight = weight.transpose(0, 3, 1, 2).reshape(outputs, width * channels, height, 1)
-        return graph.add("Transpose", [rows], _TO_FIRST), weight, {"strides": [height, 1]}
+        return rows.transpose(*_TO_FIRST).name, weight, {"strides": [height, 1]}
 
     def _upsample(self, node: onnx.NodeProto) -> None:
         """With channels last, Tile copies whole pixels and rows where Resize copies a byte at a time."""
-        graph = self.graph
         name, grid = self.quantised[node.input[0]]
-        factor = self.source.constants[node.input[2]][-1]
-        tiled = graph.add(
-            "Tile", [graph.add("Transpose", [name], _TO_LAST), graph.ints([1, 1, factor, factor])]
-        )
-        channels = shape_of(self.tensors[node.input[0]])[1]
-        large = graph.add("Transpose", [graph.reshape(tiled, [0, -1, 0, channels])], _TO_FIRST)
-        self.quantised[node.output[0]] = _Integers(large, grid)
+        factor, channels = self.source.constants[node.input[2]][-1], shape_of(self.tensors[node.input[0]])[1]
+        small = Tensor(self.graph, name).transpose(*_TO_LAST)
+        large = small.op("Tile", small.ints([1, 1, factor, factor])).reshape(0, -1, 0, channels)
+        self.quantised[node.output[0]] = _Integers(large.transpose(*_TO_FIRST).name, grid)
 
     def _join(self, parts: list[str]) -> tuple[str, np.ndarray, np.ndarray]:
         """Concatenate integers as they are. The 1x1 layer after takes each channel's scale and zero."""
@@ -164,9 +157,6 @@ class _Writer:
             grid = Grid(scale * value if node.op_type == "Mul" else scale / value, zero)
         self.quantised[node.output[0]] = _Integers(name, grid)
         return True
-
-    def _is_bytes(self, tensor: str) -> bool:
-        return self.tensors[tensor].type.tensor_type.elem_type == onnx.TensorProto.UINT8
 
     def _feeds_pointwise_layer(self, concat: onnx.NodeProto) -> bool:
         layer = self.source.sole_reader(concat.output[0], "Conv")

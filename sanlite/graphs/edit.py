@@ -150,8 +150,8 @@ def shape_of(value: onnx.ValueInfoProto) -> list[Any]:
     return [axis.dim_value or axis.dim_param for axis in value.type.tensor_type.shape.dim]
 
 
-def is_float(value: onnx.ValueInfoProto) -> bool:
-    return value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+def dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:
+    return helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from sanlite.graphs.edit import Graph, attributes_of, describe, is_float, shape_of
+from sanlite.graphs.edit import Graph, attributes_of, describe, dtype_of, shape_of
 
 # Their sums of squares overflow fp16.
 _KEPT_IN_FLOAT = {"InstanceNormalization"}
@@ -12,7 +12,7 @@ _KEPT_IN_FLOAT = {"InstanceNormalization"}
 
 def to_half(source: Graph, half_outputs: Collection[str] = ()) -> Graph:
     """A folded graph computed in fp16. Float inputs, and outputs not in `half_outputs`, stay fp32."""
-    floats = {name for name, value in source.tensors().items() if is_float(value)}
+    floats = {name for name, value in source.tensors().items() if dtype_of(value) == np.float32}
     floats |= {name for name, value in source.constants.items() if value.dtype == np.float32}
     graph = source.blank()
     halves: dict[str, str] = {}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
 from sanlite.graphs.edit import Graph
 from sanlite.graphs.fold import is_layer
@@ -34,6 +35,12 @@ class Grid(NamedTuple):
 def takes_int8(graph: Graph, node: onnx.NodeProto) -> bool:
     """Every layer does, unless InstanceNorm follows: it magnifies the rounding of a quiet channel."""
     return is_layer(graph, node) and graph.sole_reader(node.output[0], "InstanceNormalization") is None
+
+
+def add_rounding(graph: Graph, tensor: str, scale: ArrayLike, zero: np.ndarray) -> str:
+    """Append a QuantizeLinear and DequantizeLinear pair, with one scale, or one for each output channel."""
+    grid, axis = [graph.floats(scale), graph.constant(zero)], {"axis": 0} if zero.ndim else None
+    return graph.add("DequantizeLinear", [graph.add("QuantizeLinear", [tensor, *grid], axis), *grid], axis)
 
 
 def weight_scales(weight: np.ndarray, limit: np.ndarray | int) -> np.ndarray:

@@ -100,7 +100,7 @@ class _Writer:
         node = self.makers[name]
         if self._is_image(node):
             image = _Tensor(0, Grid(1 / 128, 128), 3)
-            return self._append(PATCHES, [image], 48, image.grid, None, 0.0, {})
+            return self._append(PATCHES, [image], image.grid, None, channels=48)
         if name not in self.ranges:
             raise _NoKernel
         grid = Grid.covering(self.ranges[name])
@@ -161,7 +161,7 @@ class _Writer:
         fields["first_bias"] = len(self.biases)
         self.biases += biases.tolist()
         self.scales += (scales * input_scales[0] / (grid.scale if grid else 1)).tolist()
-        return self._append(CONVOLVE, inputs, len(weight), grid, addend, 0.0, fields)
+        return self._append(CONVOLVE, inputs, grid, addend, channels=len(weight), **fields)
 
     def _sources(
         self, names: Sequence[str], weight: np.ndarray, bias: np.ndarray
@@ -174,48 +174,40 @@ class _Writer:
         inputs, parts = [], []
         for name in names:
             maker = self.makers[name]
-            if merges := weight.shape[2] == 1 and is_pointwise(maker):
-                name = maker.input[0]
-            inputs.append(self._tensor(name))
-            if merges:
+            if weight.shape[2] == 1 and is_pointwise(maker):
+                inputs.append(self._tensor(maker.input[0]))
                 first, first_bias = linear_layer(self.graph, maker)
                 second, weight = weight[:, : len(first), 0, 0], weight[:, len(first) :]
                 parts.append(np.tensordot(second, first.astype(np.float64), 1))
                 bias = bias + second @ first_bias.astype(np.float64)
             else:
+                inputs.append(self._tensor(name))
                 part, weight = np.split(weight, [inputs[-1].channels], axis=1)
                 parts.append(part)
         return inputs, np.concatenate(parts, axis=1), bias
 
     def _rescale(self, operation: int, source: _Tensor, grid: Grid, addend: _Tensor | None = None) -> _Tensor:
         scale = source.grid.scale / grid.scale
-        offset = -source.grid.zero * scale
-        return self._append(operation, [source], source.channels, grid, addend, offset, {"scale": scale})
+        fields = {"channels": source.channels, "scale": scale, "offset": -source.grid.zero * scale}
+        return self._append(operation, [source], grid, addend, **fields)
 
     def _append(
-        self,
-        operation: int,
-        inputs: list[_Tensor],
-        channels: int,
-        grid: Grid | None,
-        addend: _Tensor | None,
-        offset: float,
-        fields: dict[str, Any],
+        self, operation: int, inputs: list[_Tensor], grid: Grid | None, addend: _Tensor | None, **fields: Any
     ) -> _Tensor:
-        """Without a `grid`, the layer gives floats."""
+        """Without a `grid`, the layer gives floats. `fields` are its other fields of LAYER."""
         result = grid or Grid(1.0, 0)
         addend_scale = addend.grid.scale / result.scale if addend else 0.0
+        addend_offset = addend.grid.zero * addend_scale if addend else 0.0
         layer = np.zeros((), LAYER)
         for name, value in {
             **fields,
             "operation": operation,
             "inputs": [one.number for one in inputs] + [NONE] * (MAX_INPUTS - len(inputs)),
             "addend": addend.number if addend else NONE,
-            "channels": channels,
             "zero": grid.zero if grid else NONE,
             "addend_scale": addend_scale,
-            "offset": offset + result.zero - (addend.grid.zero * addend_scale if addend else 0),
+            "offset": fields.get("offset", 0) + result.zero - addend_offset,
         }.items():
             layer[name] = value
         self.layers.append(layer)
-        return _Tensor(len(self.layers), result, channels)
+        return _Tensor(len(self.layers), result, fields["channels"])

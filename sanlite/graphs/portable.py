@@ -1,35 +1,28 @@
 """Graphs for runtimes other than ONNX Runtime and TensorRT."""
 
+from functools import cache
+
 import numpy as np
 
 from sanlite.graphs.cpu_int8 import NARROW_HEAD
 from sanlite.graphs.edit import Graph, attributes_of, shape_of
 from sanlite.graphs.fold import linear_layer
-from sanlite.graphs.integers import Grid, Ranges, quantise_layer, takes_int8
+from sanlite.graphs.integers import Grid, Ranges, add_rounding, quantise_layer, takes_int8
 
 
 def to_portable_int8(source: Graph, ranges: Ranges) -> Graph:
     """A folded graph with the CPU's integers, as plain Q/DQ pairs round float convolutions."""
     graph, tensors = source.blank(), source.tensors()
     layers = {node.output[0] for node in source.nodes if node.op_type == "Conv" and takes_int8(source, node)}
-    rounded: dict[str, str] = {}
 
+    @cache
     def pair(tensor: str) -> str:
-        if tensor not in rounded:
-            scale, zero = Grid.covering(ranges[tensor])
-            grid = [graph.floats(scale), graph.constant(zero, np.uint8)]
-            rounded[tensor] = graph.add(
-                "DequantizeLinear", [graph.add("QuantizeLinear", [tensor, *grid]), *grid]
-            )
-        return rounded[tensor]
+        scale, zero = Grid.covering(ranges[tensor])
+        return add_rounding(graph, tensor, scale, np.array(zero, np.uint8))
 
     def per_channel(steps: np.ndarray, scales: np.ndarray) -> str:
-        inputs = [
-            graph.constant(steps),
-            graph.floats(scales),
-            graph.constant(np.zeros(len(steps), steps.dtype)),
-        ]
-        return graph.add("DequantizeLinear", inputs, {"axis": 0})
+        inputs = steps, scales.astype(np.float32), np.zeros(len(steps), steps.dtype)
+        return graph.add("DequantizeLinear", [graph.constant(one) for one in inputs], {"axis": 0})
 
     # A runtime fuses a layer only if all that read its result read it rounded. Narrow heads give floats.
     wanted = {node.input[0] for node in source.nodes if node.output[0] in layers}
@@ -52,14 +45,9 @@ def separate_broadcasts(source: Graph) -> Graph:
     """Reshape each pooled summary, to no effect, or OpenCV fuses its layer with the Add and then fails."""
     graph, tensors = source.blank(), source.tensors()
     for node in source.nodes:
-        if (
-            node.op_type == "Add"
-            and node.input[1] in tensors
-            and shape_of(tensors[node.input[1]])[2:] == [1, 1]
-        ):
-            graph.add(
-                "Add", [node.input[0], graph.reshape(node.input[1], [0, -1, 1, 1])], output=node.output[0]
-            )
+        addend = node.input[1] if node.op_type == "Add" else ""
+        if addend in tensors and shape_of(tensors[addend])[2:] == [1, 1]:
+            graph.add("Add", [node.input[0], graph.reshape(addend, [0, -1, 1, 1])], output=node.output[0])
         else:
             graph.nodes.append(node)
     return graph

@@ -25,14 +25,11 @@ def products_as_convolutions(source: Graph) -> Graph:
 
     for node in source.nodes:
         left, right = (*node.input, "", "")[:2]
-        settings = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0, **attributes_of(node)}
-        plain = node.op_type == "Gemm" and (settings["alpha"], settings["beta"], settings["transA"]) == (
-            1,
-            1,
-            0,
-        )
-        if (plain or node.op_type == "MatMul") and (weight := matrix(right)) is not None:
-            weight, bias = weight if settings["transB"] else weight.T, node.input[2:]
+        settings = attributes_of(node)
+        scaled = settings.get("alpha", 1) != 1 or settings.get("beta", 1) != 1
+        plain = node.op_type in ("Gemm", "MatMul") and not scaled and not settings.get("transA")
+        if plain and (weight := matrix(right)) is not None:
+            weight, bias = weight if settings.get("transB") else weight.T, node.input[2:]
             product = convolve(left, weight, -1, "" if bias else node.output[0])
             if bias:
                 graph.add("Add", [product, *bias], output=node.output[0])

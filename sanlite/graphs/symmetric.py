@@ -1,10 +1,12 @@
 """TensorRT's int8 graph: signed values with a zero point of 0, since it refuses any other."""
 
+from functools import cache
+
 import numpy as np
 import onnx
 
 from sanlite.graphs.edit import Graph, attributes_of
-from sanlite.graphs.integers import Ranges, takes_int8, weight_scales
+from sanlite.graphs.integers import Ranges, add_rounding, takes_int8, weight_scales
 
 
 def to_symmetric_int8(source: Graph, ranges: Ranges) -> Graph:
@@ -12,27 +14,21 @@ def to_symmetric_int8(source: Graph, ranges: Ranges) -> Graph:
     graph = source.blank()
     layers = {node.output[0]: node.input[0] for node in source.nodes if _has_int8_kernel(source, node)}
     convolved = set(layers.values())
-    rounded: dict[str, str] = {}
 
-    def pair(tensor: str, scale: np.ndarray) -> str:
-        settings = [graph.floats(scale), graph.constant(np.zeros_like(scale), np.int8)]
-        axis = {"axis": 0} if scale.ndim else None
-        return graph.add(
-            "DequantizeLinear", [graph.add("QuantizeLinear", [tensor, *settings], axis), *settings], axis
-        )
-
+    @cache
     def activation(tensor: str) -> str:
-        if tensor in convolved and tensor not in rounded:
-            low, high = ranges[tensor]
-            rounded[tensor] = pair(tensor, np.array(max(-low / 128, high / 127) or 1.0))
-        return rounded.get(tensor, tensor)
+        if tensor not in convolved:
+            return tensor
+        low, high = ranges[tensor]
+        return add_rounding(graph, tensor, max(-low / 128, high / 127) or 1.0, np.zeros((), np.int8))
 
     for node in source.nodes:
         if node.output[0] in layers:
             # Both streams use the same weights. As NVIDIA's own quantiser does, give each layer its copy.
             own = graph.name(node.input[1])
             graph.constants[own] = source.constants[node.input[1]]
-            weight = pair(own, weight_scales(graph.constants[own], 127))
+            scales = weight_scales(graph.constants[own], 127)
+            weight = add_rounding(graph, own, scales, np.zeros(len(scales), np.int8))
             inputs = [activation(node.input[0]), weight, *node.input[2:]]
         elif node.op_type == "Add":  # TensorRT fuses a residual add only if its shortcut is int8 too
             inputs = [activation(name) for name in node.input]

@@ -27,6 +27,7 @@ class Tensor:
     __mul__ = __rmul__ = _binary("Mul")
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swap=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swap=True)
+    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swap=True)
     maximum, minimum = _binary("Max"), _binary("Min")
 
     def __gt__(self, other: Any) -> "Tensor":
@@ -62,6 +63,10 @@ class Tensor:
     def take(self, indices: Any, axis: int = 0) -> "Tensor":
         return self.op("Gather", self.like(indices, np.int32), axis=axis)
 
+    def look_up(self, table: np.ndarray, dtype: DTypeLike = np.float32) -> "Tensor":
+        """The rows of a constant table at these integer indices."""
+        return self.like(table, dtype).op("Gather", self)
+
     def sum(self, axis: int, keepdims: int = 1) -> "Tensor":
         return self.op("ReduceSum", self.ints([axis]), keepdims=keepdims)
 
@@ -81,9 +86,9 @@ class Tensor:
         """The first `count` entries along an axis, which each keeps."""
         return [self.take([index], axis) for index in range(count)]
 
-    def top(self, count: Any) -> "Tensor":
-        """The indices of the `count` largest values of one axis, largest first."""
-        self.op("TopK", self.ints([count]), axis=0)
+    def top(self, count: Any, axis: int = 0) -> "Tensor":
+        """The indices of the `count` largest values along an axis, largest first."""
+        self.op("TopK", self.ints(count if isinstance(count, Tensor) else [count]), axis=axis)
         self.graph.nodes[-1].output.append(indices := self.graph.name("indices"))
         return Tensor(self.graph, indices)
 

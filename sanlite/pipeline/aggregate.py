@@ -3,10 +3,9 @@
 import numpy as np
 
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import Bundle
+from sanlite.bundle import AGGREGATE_GRAPH, Bundle
 from sanlite.errors import BundleError
 from sanlite.geometry import box_affines, crop, tight_boxes
-from sanlite.graphs import AGGREGATE_GRAPH
 from sanlite.image import Frame, on_host
 
 

@@ -132,7 +132,8 @@ def test_the_exact_form_searches_as_many_patches_as_it_must(rng):
 def test_few_patches_are_upsampled(rng, level, most):
     maps = bumps(rng.uniform(0, 15, (68, 2)))[None] if level is None else np.full((1, 68, 16, 16), level)
     graph = decoder(maps, "exact", SIGMOID, 128)
-    graph.outputs = [describe("chosen", np.int64, None)]
+    (chosen,) = (node.output[1] for node in graph.nodes if node.op_type == "TopK")
+    graph.outputs = [describe(chosen, np.int64, None)]
     assert run(graph, maps)[0].shape[1] <= most
 
 
