@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from sanlite.description import Description, FinderModel, LandmarkModel, describe
+from sanlite.description import FinderModel, LandmarkModel, parse
 from sanlite.errors import BundleError
 from sanlite.files import StrPath, atomic
 
@@ -40,18 +40,20 @@ class Bundle:
         return self.meta["kind"]
 
     @cached_property
-    def description(self) -> Description:
-        return describe(self.meta, self.folder / META, FORMAT_VERSION)
+    def description(self) -> LandmarkModel | FinderModel | None:
+        return parse(self.meta, self.folder / META, FORMAT_VERSION)
 
     @property
     def landmarks(self) -> LandmarkModel:
-        return self.description.landmarks or self._refuse("gives no landmarks")
+        return self._record(LandmarkModel, "gives no landmarks")
 
     @property
     def finder(self) -> FinderModel:
-        return self.description.finder or self._refuse("is no face finder")
+        return self._record(FinderModel, "is no face finder")
 
-    def _refuse(self, fault: str) -> NoReturn:
+    def _record(self, wanted: type, fault: str) -> Any:
+        if isinstance(self.description, wanted):
+            return self.description
         raise BundleError(f"{self.folder} holds a model of kind {self.kind!r}, which {fault}")
 
     @property

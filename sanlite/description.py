@@ -41,13 +41,6 @@ class FinderModel(NamedTuple):
     landmark_scale: float  # the landmarks' size over the box's
 
 
-class Description(NamedTuple):
-    """A bundle of another kind, such as the style generators, has neither record."""
-
-    landmarks: LandmarkModel | None
-    finder: FinderModel | None
-
-
 _Range = tuple[Any, str, Callable[[Any], bool]]  # the types, the range in words, and its test
 _TEXT: _Range = str, "", lambda value: True
 _TABLE: _Range = dict, "", lambda value: True
@@ -65,8 +58,8 @@ def _one_of(*choices: str) -> _Range:
     return str, " or ".join(choices), choices.__contains__
 
 
-def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Description:
-    """Check the content of the model.json at `path`."""
+def parse(meta: Mapping[str, Any], path: Path, newest_version: int) -> LandmarkModel | FinderModel | None:
+    """Check the content of the model.json at `path`. Other kinds, such as the generators, have no record."""
 
     def field(name: str, allowed: _Range) -> Any:
         value: Any = meta
@@ -88,15 +81,14 @@ def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Descri
     field("files", _TABLE)
     kind, architecture = field("kind", _TEXT), field("architecture", _TABLE)
     if kind == "finder":
-        finder = FinderModel(
+        return FinderModel(
             field("candidate_threshold", _PROBABILITY),
             field("threshold", _SHARE),
             field("landmark_box.shift", _FINITE),
             field("landmark_box.scale", _POSITIVE),
         )
-        return Description(None, finder)
     if kind not in KINDS:
-        return Description(None, None)
+        return None
 
     square = field("crop.rule", _one_of("square", "stretch")) == "square"
     field(*(("crop.scale", _POSITIVE) if square else ("crop.margin", _MARGIN)))
@@ -114,4 +106,4 @@ def describe(meta: Mapping[str, Any], path: Path, newest_version: int) -> Descri
         scheme = read_scheme(meta["landmarks"])
     except ValueError as error:
         raise BundleError(f"{path}: damaged, in landmarks {error}") from None
-    return Description(LandmarkModel(scheme, crop, decode, rejection, size_of(architecture)), None)
+    return LandmarkModel(scheme, crop, decode, rejection, size_of(architecture))

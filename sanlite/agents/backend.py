@@ -36,11 +36,7 @@ class AgentsBackend(HostBackend):
         super().__init__(bundle)
         self.name, self.device, self.precision, self._finder = runtime[:4]
         self._close, self._process = runtime.close, ForkGuard()
-        try:
-            self.search = open_search(bundle, runtime.open_network)
-        except BaseException:
-            runtime.close()
-            raise
+        self.search = open_search(bundle, runtime.open_network)
 
     def run_finder(self, frames: np.ndarray) -> np.ndarray:
         self._check_process()

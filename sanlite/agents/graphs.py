@@ -9,12 +9,8 @@ from sanlite.errors import BundleError, InputError, require
 from sanlite.graphs import RANGES
 
 
-def has_graphs(bundle: Bundle) -> bool:
-    return bundle.has(RANGES)
-
-
 def check_agent_graphs(bundle: Bundle) -> None:
-    if not has_graphs(bundle):
+    if not bundle.has(RANGES):
         raise BundleError(f"{bundle.folder}: has no ONNX files; `sanlite calibrate` makes a copy that has")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sanlite import graphs
 from sanlite.agents.backend import AgentsBackend, Runtime
-from sanlite.agents.graphs import agent_graph, has_graphs
+from sanlite.agents.graphs import agent_graph
 from sanlite.agents.search import ArrayNetwork
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.bundle import Bundle
@@ -53,7 +53,7 @@ def cpu_network(bundle: Bundle, name: str, precision: str = "fp32") -> ArrayNetw
 
 
 def _needs_torch(bundle: Bundle, backend: str) -> bool:
-    return backend == "torch" or (backend == "auto" and not has_graphs(bundle))
+    return backend == "torch" or (backend == "auto" and not bundle.has(graphs.RANGES))
 
 
 def _on_torch(

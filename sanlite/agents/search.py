@@ -1,6 +1,6 @@
 """The paper's Algorithm 1, for all agents of all faces in step, on any runtime."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,15 +71,16 @@ class Search:
             np.empty(shape, np.float32),
             np.empty((*shape, STAGES, self.schedule.t_max + 1, 2), np.float32),
         )
-        cores = self.agents(faces, layout.core[wanted])
-        for whole, part in zip(found, self.find(pyramid, cores), strict=True):
-            whole[cores.face, cores.landmark] = part
-        subs = wanted[~layout.is_core[wanted]]
-        if len(subs):
-            followers = self.agents(faces, subs, found.points)
-            for whole, part in zip(found, self.find(pyramid, followers), strict=True):
-                whole[followers.face, followers.landmark] = part
+        for agents in self.waves(found.points, wanted):
+            for whole, part in zip(found, self.find(pyramid, agents), strict=True):
+                whole[agents.face, agents.landmark] = part
         return Found(*(whole[:, wanted] for whole in found))
+
+    def waves(self, points: np.ndarray, wanted: np.ndarray) -> Iterator[Agents]:
+        """The cores' agents, then the others', who start from their cores' latest (N, K, 2) `points`."""
+        yield self.agents(len(points), self.layout.core[wanted])
+        if len(subs := wanted[~self.layout.is_core[wanted]]):
+            yield self.agents(len(points), subs, points)
 
     def agents(self, faces: int, landmarks: np.ndarray, points: np.ndarray | None = None) -> Agents:
         """One for each face and landmark: cores, or sub-landmarks whose cores are in (N, K, 2) `points`."""

@@ -135,11 +135,10 @@ def open_engines(
 
     try:
         find = open_engine(EngineSpec(finder, precision), ("maps",))
+        runtime = Runtime("tensorrt", f"cuda:{index}", precision, find, open_network, close)
+        backend = AgentsBackend(bundle, runtime)
     except BaseException:
         close()
         raise
-    backend = AgentsBackend(
-        bundle, Runtime("tensorrt", f"cuda:{index}", precision, find, open_network, close)
-    )
     engines.prove(backend, bundle, finder)
     return backend

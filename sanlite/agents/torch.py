@@ -10,7 +10,6 @@ import torch
 
 from sanlite.agents.backend import Runtime
 from sanlite.agents.nets import AgentNets, on_arrays
-from sanlite.agents.search import ArrayNetwork
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.torch.cpu import limited_threads
 from sanlite.bundle import Bundle
@@ -39,8 +38,6 @@ def torch_runtime(
         with settings():
             return on_arrays(net, inputs)
 
-    def open_network(name: str) -> ArrayNetwork:
-        return partial(run, nets[name])
-
     nets = cast(AgentNets, load_net(bundle)).to(device)
-    return Runtime("torch", device, "fp32", partial(run, load_net(finder).to(device)), open_network)
+    find = partial(run, load_net(finder).to(device))
+    return Runtime("torch", device, "fp32", find, lambda name: partial(run, nets[name]))

@@ -1,7 +1,5 @@
 """Timing whole calls of a Detector, and the stages within them."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator

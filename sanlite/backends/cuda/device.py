@@ -1,12 +1,12 @@
 """One CUDA device: its primary context, one stream, and the memory allocated through it."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,10 +30,6 @@ class DeviceArray:
     strides: tuple[int, ...] | None = None
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-    @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         dtype = np.dtype(self.dtype)
         strides = self.strides and tuple(stride * dtype.itemsize for stride in self.strides)
@@ -47,13 +43,12 @@ class Pinned(NamedTuple):
     ptr: int
 
 
-class CudaGraph(Protocol):
-    def launch(self) -> None: ...
+class CudaGraph(NamedTuple):
+    launch: Callable[[], object]
+    close: Callable[[], object]
 
-    def close(self) -> None: ...
 
-
-class Device(ABC):
+class Device(AbstractContextManager["Device"]):
     """Calls need `with device.current():`, one thread at a time. A failed one raises BackendError.
 
     Copies and launches go to `stream` and return at once.
@@ -125,9 +120,6 @@ class Device(ABC):
         finally:
             self._release()
 
-    def __enter__(self) -> "Device":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
@@ -137,9 +129,8 @@ class Device(ABC):
     @abstractmethod
     def pop(self) -> None: ...
 
-    @abstractmethod
     def keep_context(self) -> None:
-        """Keep the primary context until the process ends, even after `close`."""
+        """Keep the primary context until the process ends, even after `close`. pycuda always does."""
 
     @abstractmethod
     def upload(self, ptr: int, array: np.ndarray) -> None:
@@ -173,9 +164,8 @@ class Device(ABC):
     def _unload(self) -> None:
         """Drop the kernels and the stream."""
 
-    @abstractmethod
     def _release(self) -> None:
-        """Release this object's reference to the primary context."""
+        """Release this object's reference to the primary context, if it has one of its own."""
 
 
 def check_index(index: int, count: int) -> None:

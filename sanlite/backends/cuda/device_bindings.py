@@ -34,18 +34,6 @@ def _retain_until_exit(index: int) -> None:
     call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, index))
 
 
-class DriverGraph:
-    def __init__(self, executable: Any, stream: Any) -> None:
-        self._executable = executable
-        self._stream = stream
-
-    def launch(self) -> None:
-        call(driver.cuGraphLaunch, self._executable, self._stream)
-
-    def close(self) -> None:
-        call(driver.cuGraphExecDestroy, self._executable)
-
-
 class BindingsDevice(Device):
     graphs = True
 
@@ -134,9 +122,11 @@ class BindingsDevice(Device):
             raise
         graph = call(driver.cuStreamEndCapture, self._stream)
         try:
-            return DriverGraph(call(driver.cuGraphInstantiate, graph, 0), self._stream)
+            executable = call(driver.cuGraphInstantiate, graph, 0)
         finally:
             call(driver.cuGraphDestroy, graph)
+        launch = functools.partial(call, driver.cuGraphLaunch, executable, self._stream)
+        return CudaGraph(launch, lambda: call(driver.cuGraphExecDestroy, executable))
 
     def replay(self, executable: int) -> None:
         call(driver.cuGraphLaunch, driver.CUgraphExec(executable), self._stream)

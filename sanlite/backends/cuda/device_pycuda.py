@@ -56,9 +56,6 @@ class PycudaDevice(Device):
         with self._checked():
             self._driver.Context.pop()
 
-    def keep_context(self) -> None:
-        pass  # `_primary_context` always does
-
     def compile(self, name: str, cache_dir: Path | None) -> bytes:
         arch = "sm_{}{}".format(*self.capability)
 
@@ -115,6 +112,3 @@ class PycudaDevice(Device):
     def _unload(self) -> None:
         self._modules.clear()  # pycuda frees these with their last reference
         self._stream = None
-
-    def _release(self) -> None:
-        pass

@@ -37,8 +37,8 @@ class Network(ABC):
     def bind(self, pixels: DeviceArray) -> Step:
         """A step that reads `pixels`: dense uint8 (N, H, W, 3), BGR. Steps never run at the same time."""
 
-    def capture(self, work: Callable[[], None]) -> CudaGraph:
-        """Record `work`, which enqueues one of this network's steps among the pipeline's kernels."""
+    def capture(self, work: Callable[[], None]) -> CudaGraph | None:
+        """Record `work`, which enqueues one of its steps among the pipeline's kernels; None if it cannot."""
         return self.device.capture(work)
 
     @abstractmethod

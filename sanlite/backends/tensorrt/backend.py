@@ -43,16 +43,8 @@ class TensorRTBackend(CudaBackend):
         self._call(self._state.close)  # frees the programs that the check made, and leaves the rest
 
 
-def ready(bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None) -> bool:
-    """Whether TensorRTBackend would start without building. Only loading the engines tells for certain."""
-    try:
-        return has_engines(bundle, finder, device, precision, cache_dir)
-    except BackendError:
-        return False
-
-
 def has_engines(bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None) -> bool:
-    """As `ready`, but where the engines of a built folder do not serve, this raises with the cause."""
+    """Whether TensorRTBackend would start without building. Raises if a built folder's engines fail."""
     folder = cache_dir or default_cache_dir()
     precision = resolve_precision(precision, bundle)
     built = (bundle.folder / "landmarks.engine").exists()

@@ -2,8 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ def build_folder(
     roles = [*(spec.role for spec in specs), "pipeline"]
     _check_replaceable(out, bundle, roles)
     library = open_library()
-    with _target(library, device) as target, atomic_folder(out) as folder:
+    with ExitStack() as stack:
+        target, folder = _open_target(stack, library, device), stack.enter_context(atomic_folder(out))
         gpu = None if target is None else describe_gpu(target)
         _copy(bundle, folder)
         if finder.digest != open_bundle("finder").digest:  # its engine serves no other
@@ -75,21 +76,17 @@ def _copy(bundle: Bundle, folder: Path) -> None:
         shutil.copyfile(path, folder / path.name)
 
 
-@contextmanager
-def _target(library: Library, index: int | None) -> Iterator[Device | None]:
+def _open_target(stack: ExitStack, library: Library, index: int | None) -> Device | None:
     """Make the GPU current. Only TensorRT-RTX can do without, and only if none was asked for."""
-    with ExitStack() as stack:
-        try:
-            device = stack.enter_context(open_device(index or 0))
-        except BackendError as error:
-            if index is not None or not library.rtx:
-                raise
-            log.warning("No GPU to build for, so the engines will be portable. (%s)", error)
-            target = None
-        else:
-            stack.enter_context(device.current())
-            target = device
-        yield target
+    try:
+        device = stack.enter_context(open_device(index or 0))
+    except BackendError as error:
+        if index is not None or not library.rtx:
+            raise
+        log.warning("No GPU to build for, so the engines will be portable. (%s)", error)
+        return None
+    stack.enter_context(device.current())
+    return device
 
 
 def _check_replaceable(out: Path, bundle: Bundle, roles: list[str]) -> None:
@@ -100,13 +97,8 @@ def _check_replaceable(out: Path, bundle: Bundle, roles: list[str]) -> None:
         raise InputError(f"{out} is a file; --out takes a folder")
     held = {path.name for path in out.iterdir()}
     written = {f"{role}.{suffix}" for role in roles for suffix in ("engine", "json")}
-    written |= {
-        cache.CHECK,
-        META,
-        OWN_FINDER,
-        *bundle.meta["files"],
-        *(path.name for path in bundle.folder.glob("*.md")),
-    }
+    cards = (path.name for path in bundle.folder.glob("*.md"))
+    written |= {cache.CHECK, META, OWN_FINDER, *bundle.meta["files"], *cards}
     same_model = cache.read_record(out / f"{roles[0]}.engine").get("model") == bundle.digest
     if held and not (same_model and held <= written):
         raise InputError(f"{out} holds something other than a build of this model; name a new folder")

@@ -92,7 +92,7 @@ class EngineNetwork(Network):
             raise
         return step
 
-    def capture(self, work: Callable[[], None]) -> CudaGraph:
+    def capture(self, work: Callable[[], None]) -> CudaGraph | None:
         """TensorRT does not promise that an engine can be captured. One that cannot still runs."""
         if self._capturable:
             try:
@@ -100,7 +100,7 @@ class EngineNetwork(Network):
             except BackendError as error:
                 log.warning("Running an engine without a CUDA graph, which is slower: %s", str(error))
                 self._capturable = False
-        return Uncaptured(work)
+        return None
 
     def _profile_for(self, shape: tuple[int, ...]) -> int:
         """The last profile that takes `shape`: the later ones are the narrower and better tuned."""
@@ -124,19 +124,6 @@ class EngineNetwork(Network):
         scratch, self._scratch = self._scratch, None
         if scratch is not None:
             self.device.free(scratch)
-
-
-class Uncaptured:
-    """Acts as a CUDA graph for work that cannot be captured, by enqueuing it again at each launch."""
-
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work = work
-
-    def launch(self) -> None:
-        self._work()
-
-    def close(self) -> None:
-        del self._work
 
 
 class EngineStep(Step):

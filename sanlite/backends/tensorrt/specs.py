@@ -48,16 +48,12 @@ class EngineSpec:
 
     def describe(self) -> dict[str, Any]:
         """What a program that loads the engine by itself needs to know."""
-        side = 0 if self.role == "finder" else self.bundle.landmarks.crop.size
-        profiles = [
-            {
-                limit: [batch, pixels, pixels, 3]
-                for limit, batch, pixels in zip(
-                    ("min", "opt", "max"), p.batch, p.side or (side,) * 3, strict=True
-                )
-            }
-            for p in self.profiles()
-        ]
+        profiles = []
+        for batch, side in self.profiles():
+            sides = side or (self.bundle.landmarks.crop.size,) * 3
+            profiles.append(
+                {end: [batch[i], sides[i], sides[i], 3] for i, end in enumerate(("min", "opt", "max"))}
+            )
         if self.role == "finder":
             return {"input": "frames", "profiles": profiles, "outputs": ["maps"]}
         outputs = ["heatmaps"] if self.decode == "kernel" else ["points", "scores"]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,13 @@ class TorchNetwork(Network):
                     graph.capture_end()
                 raise
             graph.capture_end()
-        return TorchGraph(self, graph)
+        self.graphs.append(graph)
+        launch = partial(self.device.replay, graph.raw_cuda_graph_exec())  # `graph.replay` switches streams
+        return CudaGraph(launch, partial(self._forget, graph))
+
+    def _forget(self, graph: torch.cuda.CUDAGraph) -> None:
+        self.graphs.remove(graph)
+        graph.reset()
 
     def close(self) -> None:
         if self.net is not None:
@@ -89,20 +96,6 @@ class TorchNetwork(Network):
             self.net = None
             with _torch_lock:
                 torch.cuda.empty_cache()
-
-
-class TorchGraph:
-    def __init__(self, network: TorchNetwork, graph: torch.cuda.CUDAGraph) -> None:
-        self._network, self._graph = network, graph
-        self._executable = graph.raw_cuda_graph_exec()
-        network.graphs.append(graph)
-
-    def launch(self) -> None:
-        self._network.device.replay(self._executable)  # `graph.replay` would cost a switch of streams
-
-    def close(self) -> None:
-        self._network.graphs.remove(self._graph)
-        self._graph.reset()
 
 
 class TorchStep(Step):
@@ -124,13 +117,9 @@ class TorchStep(Step):
             results = network.net(self._pixels, self._zeros)
             results = results if isinstance(results, tuple) else (results,)
             for name, tensor in zip(network.outputs, results, strict=True):
-                # The decode kernel reads heatmaps as they lie.
-                dense = (
-                    tensor
-                    if name == "heatmaps"
-                    else tensor.new_empty(tensor.shape, dtype=torch.float32).copy_(tensor)
-                )
-                self._outputs[name] = dense
+                if name != "heatmaps":  # which the decode kernel reads as they lie
+                    tensor = tensor.new_empty(tensor.shape, dtype=torch.float32).copy_(tensor)
+                self._outputs[name] = tensor
         return {name: describe(tensor) for name, tensor in self._outputs.items()}
 
     def close(self) -> None:

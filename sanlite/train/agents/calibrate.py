@@ -1,6 +1,5 @@
 """Fitting the search's schedules to a trained bundle, on faces held out of its training."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -66,7 +65,7 @@ def scaled_schedule(search: Search, faces: HeldOut) -> Schedule:
 def _typical_distance(search: Search, pyramid: Pyramid, truth: np.ndarray, gap: float) -> np.ndarray:
     """(K,) the median D of views `gap` pixels from each landmark."""
     distances = np.empty(truth.shape[:2])
-    for agents in _waves(search, truth):
+    for agents in search.waves(truth, np.arange(search.layout.count)):
         away = gap * DIRECTIONS[agents.face % len(DIRECTIONS)]
         position = np.rint(truth[agents.face, agents.landmark] + away).clip(0, pyramid.size - 1)
         seen = search.observe(pyramid, agents, position.astype(np.intp))
@@ -75,14 +74,6 @@ def _typical_distance(search: Search, pyramid: Pyramid, truth: np.ndarray, gap: 
             balance * seen.feat_distance + (1 - balance) * seen.coord_distance
         )
     return np.median(distances, axis=0)
-
-
-def _waves(search: Search, points: np.ndarray) -> Iterator[Agents]:
-    """The cores' agents, then the others', who follow the cores as `points` has them by then."""
-    is_core = search.layout.is_core
-    yield search.agents(len(points), np.flatnonzero(is_core))
-    if not is_core.all():
-        yield search.agents(len(points), np.flatnonzero(~is_core), points)
 
 
 # Each is a stage, and a factor for some of its settings.
@@ -113,7 +104,7 @@ def tune(search: Search, faces: HeldOut, step_cost: float) -> None:
         points[agents.face, agents.landmark], steps[agents.face, agents.landmark] = found.points, found.steps
         return np.nansum(faces.errors(points) + step_cost * steps, axis=0)
 
-    for agents in _waves(search, points):
+    for agents in search.waves(points, np.arange(search.layout.count)):
         best, kept = costs(agents), search.schedule
         for stage, factors in tqdm(_TRIALS, desc="calibrating", leave=False, disable=None):
             search.schedule = _changed(kept, agents.landmark, stage, factors)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from sanlite import Detector
-from sanlite.backends.tensorrt import cache, ready
+from sanlite.backends.tensorrt import cache, has_engines
 from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import BackendError
 
@@ -28,7 +28,7 @@ def builds(world, folder, model="san-tiny", precision="fp32"):
 
 
 def is_ready(folder, precision="fp32"):
-    return ready(open_bundle("san-tiny"), open_bundle("finder"), 0, precision, folder)
+    return has_engines(open_bundle("san-tiny"), open_bundle("finder"), 0, precision, folder)
 
 
 def test_engines_are_built_once_with_a_message(standin, tmp_path, caplog):
