@@ -12,7 +12,8 @@ from sanlite.graphs.integers import Grid, Ranges, quantise_layer
 from sanlite.graphs.layers import ADD, CONVOLVE, LAYER, MAX_GROUP, MAX_INPUTS, NONE, PATCHES, POOL, LayerList
 
 _WINDOWS = {(1, 1, 0), (3, 1, 1), (3, 2, 1), (4, 4, 0)}  # kernel, stride and padding
-_MAX_CHANNELS, _MAX_LAYERS, _MAX_SIDE, _MAX_WEIGHTS = 1024, 512, 2048, 2**25  # as in the C++
+_MAX_CHANNELS, _MAX_LAYERS, _MAX_SIDE = 1024, 512, 2048  # as in the C++
+_MAX_WEIGHTS = 2**24  # the C++ takes 2**28 packed bytes, and a weight takes 8 and its padding
 _USUAL_VIEW = (256, 320)  # of a 640x480 frame, for a finder
 
 
@@ -71,10 +72,13 @@ class _Writer:
     def write(self) -> LayerList:
         for output in self.graph.outputs:
             node = self.makers[output.name]
-            if node.op_type == "Reshape":  # the face logit, flattened
+            # The face logit is flattened. Without a face head, the heatmaps' gain is a node of its own.
+            gain = self.graph.scalar(node.input[1]) if node.op_type == "Mul" else None
+            if gain or node.op_type == "Reshape":
                 node = self.makers[node.input[0]]
             if node.op_type == "Conv":
-                self._convolve(node, None)
+                channels = self._convolve(node, None).channels
+                self.scales[-channels:] = [scale * (gain or 1) for scale in self.scales[-channels:]]
             elif output.name != "face_logit":  # which is a constant without a face head
                 raise _NoKernel
         sides = shape_of(self.graph.inputs[0])[1:3]

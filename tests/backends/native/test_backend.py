@@ -19,6 +19,7 @@ from sanlite.bundle import LAYERS, open_bundle, write_meta
 from sanlite.evaluation.metrics import nme
 from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
 from sanlite.pipeline.views import plan_views
+from sanlite.schemes import scheme_for
 
 BOX = [179, 87, 271, 177]
 
@@ -236,3 +237,39 @@ def test_a_steady_call_touches_no_new_memory():
     # With this limit, every large allocation is fresh pages from the system.
     command = ["env", "MALLOC_MMAP_THRESHOLD_=32768", sys.executable, "-c", script]
     assert int(subprocess.check_output(command)) < 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("landmarks", "size", "streams", "stages", "face_head", "backend"),
+    [
+        (1, 32, ["aggregate"], [[5, 6, 7], [19]], False, "native"),
+        (21, 48, ["original", "aggregate"], [[17], [33, 5], [10]], True, "native"),
+        (4, 16, ["original"], [[17], [21, 8]], True, "onnxruntime"),  # a 3x3 layer reads joined maps
+    ],
+)
+def test_other_architectures_agree_with_pytorch_or_go_to_onnxruntime(
+    tmp_path, portrait, landmarks, size, streams, stages, face_head, backend
+):
+    torch = pytest.importorskip("torch")
+    from sanlite.export import add_graphs
+    from sanlite.nets.load import save_net
+    from sanlite.nets.san import SAN
+
+    torch.manual_seed(0)
+    architecture = {"landmarks": landmarks, "streams": streams, "face_head": face_head}
+    architecture["trunk"] = {"stem": 7, "width": 17, "blocks": 1}
+    architecture["stages"] = [{"widths": widths} for widths in stages]
+    net = SAN(architecture).eval().requires_grad_(False)
+    meta = {**open_bundle("san-tiny").meta, "architecture": architecture, "input_size": size}
+    save_net(net, meta | {"landmarks": {"scheme": scheme_for(landmarks).name, "count": landmarks}}, tmp_path)
+    crops = np.stack([cv2.resize(portrait[top : top + 256, 96:352], (size, size)) for top in (0, 20, 40)])
+    add_graphs(tmp_path, crops)
+    assert Detector(tmp_path).predict(portrait, BOX).points.shape == (1, landmarks, 2)
+    assert open_bundle(tmp_path).has(LAYERS) == (backend == "native")
+    if backend == "native":
+        network = native.open_network(open_bundle(tmp_path), native.instruction_set())
+        view = View(np.eye(2, 3, dtype=np.float32), size, size, size, size)
+        (heatmaps, *_), _ = native._core.run(network, crops[0], view)
+        wanted = net(torch.from_numpy(crops[:1]))[0][0].permute(1, 2, 0).numpy().ravel()
+        assert np.abs(np.frombuffer(heatmaps, np.float32) - wanted).mean() < 0.2 * wanted.std()
