@@ -94,7 +94,7 @@ def parse(meta: Mapping[str, Any], path: Path, newest_version: int) -> LandmarkM
     field(*(("crop.scale", _POSITIVE) if square else ("crop.margin", _MARGIN)))
     crop = CropRule.from_meta(meta["crop"], field("input_size", _SIZE if kind == "san" else _AGENTS_SIZE))
     decode = rejection = None
-    if kind == "san":
+    if KINDS[kind].has_heatmaps:
         factor, score = field("decode.factor", _COUNT), field("decode.score", _one_of("sigmoid", "clip"))
         decode = Decode(factor, score, field("decode.temperature", _POSITIVE) if score == "sigmoid" else 1.0)
     if meta.get("rejection") is not None:

@@ -71,6 +71,10 @@ class Detector:
         """What runs the networks. It has a `name`, a `device` and a `precision`."""
         return self.pipeline.backend
 
+    @backend.setter
+    def backend(self, backend: Backend) -> None:
+        self.pipeline.backend = backend
+
     @property
     def max_faces(self) -> int | None:
         return self.pipeline.max_faces

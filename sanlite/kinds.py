@@ -16,6 +16,7 @@ class Kind(NamedTuple):
     needs_graphs: str  # says whether `sanlite export` must first add graphs to a copy of the bundle
     onnx_files: str  # yields the files that `sanlite export` writes
     prefers_gpu: bool  # whether device="auto" tries one
+    has_heatmaps: bool  # and so a `decode` table in its model.json
 
 
 KINDS = {
@@ -27,6 +28,7 @@ KINDS = {
         needs_graphs="export.folder:needs_graphs",
         onnx_files="export.folder:onnx_files",
         prefers_gpu=True,
+        has_heatmaps=True,
     ),
     "agents": Kind(
         network="agents.nets:AgentNets",
@@ -36,6 +38,7 @@ KINDS = {
         needs_graphs="agents.graphs:needs_graphs",
         onnx_files="agents.graphs:onnx_files",
         prefers_gpu=False,  # it would wait for the host at every hop
+        has_heatmaps=False,
     ),
 }
 

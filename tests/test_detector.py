@@ -35,6 +35,12 @@ def count_crops(detector, monkeypatch):
     return batches
 
 
+def test_the_backend_can_be_replaced(portrait):
+    with Detector("san-tiny") as detector, Detector("san-tiny", precision="fp32") as exact:
+        detector.backend = exact.backend
+        assert_same(detector.predict(portrait), exact.predict(portrait))
+
+
 @pytest.fixture(scope="module")
 def three(portrait):
     return np.hstack([portrait[:300, 120:330], portrait[:300, 330:120:-1], portrait[20:320, 120:330]])

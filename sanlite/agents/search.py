@@ -31,7 +31,7 @@ class Agents(NamedTuple):
         return Agents(self.face[index], self.landmark[index], core_point)
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
     """What the networks make of one observation for each agent."""
 
     feat: np.ndarray
@@ -41,7 +41,7 @@ class Seen(NamedTuple):
     offset: np.ndarray  # from the agent to where it takes its landmark to be
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """Results in crop pixels. The leading axes are (faces, landmarks)."""
 
     points: np.ndarray  # (..., 2)
@@ -61,12 +61,12 @@ class Search:
         self.layout, self.schedule, self.networks = layout, schedule, networks
         self._rows = {role: layout.rows(role) for role in ROLES}
 
-    def run(self, pyramid: Pyramid, landmarks: Sequence[int] | None = None) -> Found:
+    def run(self, pyramid: Pyramid, landmarks: Sequence[int] | None = None) -> SearchResult:
         """Find `landmarks` (default: all) on each face. No agents run but theirs and their cores'."""
         layout, faces = self.layout, pyramid.faces
         wanted = np.arange(layout.count) if landmarks is None else np.asarray(landmarks, np.intp)
         shape = (faces, layout.count)
-        found = Found(
+        found = SearchResult(
             np.empty((*shape, 2), np.float32),
             np.empty(shape, np.float32),
             np.empty((*shape, STAGES, self.schedule.t_max + 1, 2), np.float32),
@@ -74,7 +74,7 @@ class Search:
         for agents in self.waves(found.points, wanted):
             for whole, part in zip(found, self.find(pyramid, agents), strict=True):
                 whole[agents.face, agents.landmark] = part
-        return Found(*(whole[:, wanted] for whole in found))
+        return SearchResult(*(whole[:, wanted] for whole in found))
 
     def waves(self, points: np.ndarray, wanted: np.ndarray) -> Iterator[Agents]:
         """The cores' agents, then the others', who start from their cores' latest (N, K, 2) `points`."""
@@ -89,7 +89,7 @@ class Search:
         face = np.arange(len(landmark)) % faces
         return Agents(face, landmark, None if points is None else points[face, self.layout.core[landmark]])
 
-    def observe(self, pyramid: Pyramid, agents: Agents, position: np.ndarray) -> Seen:
+    def observe(self, pyramid: Pyramid, agents: Agents, position: np.ndarray) -> Observation:
         """Observe at whole-pixel positions, with one call of each network that has an agent to serve."""
         role = "coord" if agents.core_point is None else "relcoord"
         parts = []
@@ -102,9 +102,13 @@ class Search:
             feat = self.networks[network_name("feat", group)]
             outputs = feat({"patches": patches[:, FINE], "landmark": self._rows["feat"][landmark]})
             parts.append((*outputs, *self.networks[network_name(role, group)](inputs)))
-        return Seen(*parts[0]) if len(parts) == 1 else Seen(*map(np.concatenate, zip(*parts, strict=True)))
+        return (
+            Observation(*parts[0])
+            if len(parts) == 1
+            else Observation(*map(np.concatenate, zip(*parts, strict=True)))
+        )
 
-    def find(self, pyramid: Pyramid, agents: Agents) -> Found:
+    def find(self, pyramid: Pyramid, agents: Agents) -> SearchResult:
         """Both stages: from the mean shape, moved with the core, and then from that answer."""
         shape = self.layout.mean_shape
         points = shape[agents.landmark]
@@ -114,9 +118,9 @@ class Search:
         for stage in range(STAGES):
             points, distance, visited = self._stage(pyramid, agents, points, stage)
             visits.append(visited)
-        return Found(points, distance, np.stack(visits, axis=1))
+        return SearchResult(points, distance, np.stack(visits, axis=1))
 
-    def _stage(self, pyramid: Pyramid, agents: Agents, start: np.ndarray, stage: int) -> Found:
+    def _stage(self, pyramid: Pyramid, agents: Agents, start: np.ndarray, stage: int) -> SearchResult:
         count, length = len(start), self.schedule.t_max + 1
         visits = np.full((count, length, 2), np.nan, np.float32)
         # The search history. It keeps both distances, so an old visit can be judged under a later balance.
@@ -147,7 +151,7 @@ class Search:
             direction = self._direction(agents.landmark, seen.feat[going], seen.coord[going])
             position = position[going] + _MOVES[hop, direction]
         everyone = np.arange(count)
-        return Found(visits[everyone, chosen] + offsets[everyone, chosen], distance, visits)
+        return SearchResult(visits[everyone, chosen] + offsets[everyone, chosen], distance, visits)
 
     def _direction(self, landmark: np.ndarray, feat: np.ndarray, coord: np.ndarray) -> np.ndarray:
         direction = np.empty(len(landmark), np.intp)

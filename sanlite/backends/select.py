@@ -79,7 +79,7 @@ def open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threa
     if (
         backend == "auto"
         and platform.machine() == "x86_64"
-        and not native.obstacle(bundle, finder, precision)
+        and not native.why_unusable(bundle, finder, precision)
     ):
         return native.NativeBackend(bundle, finder, precision, threads)
     from sanlite.backends.onnxruntime.cpu import OnnxBackend, check_input_size

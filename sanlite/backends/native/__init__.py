@@ -33,7 +33,7 @@ MAX_FACTOR = 64  # of the decode
 _IDENTITY = np.eye(2, 3, dtype=np.float32)
 
 
-def obstacle(bundle: Bundle, finder: Bundle, precision: str) -> str:
+def why_unusable(bundle: Bundle, finder: Bundle, precision: str) -> str:
     """Why the native backend cannot run these models at speed, with the cure; empty if it can."""
     if _NOT_BUILT:
         return _NOT_BUILT
@@ -87,7 +87,7 @@ class NativeBackend(Backend):
     precision = "int8"
 
     def __init__(self, bundle: Bundle, finder: Bundle, precision: str, threads: int | None) -> None:
-        if cause := obstacle(bundle, finder, precision):
+        if cause := why_unusable(bundle, finder, precision):
             raise BackendError(cause)
         self.isa, self.threads = instruction_set(), thread_count(threads)
         self._networks: tuple[Any, ...] = open_network(finder, self.isa), open_network(bundle, self.isa)
