@@ -39,7 +39,7 @@ with open_device(0) as device, device.current():
     graph.launch()
     assert (copy == image).all()
     copy[:] = 0
-    device.replay(int(graph._executable))
+    device.replay(int(graph.launch.args[1]))  # the instantiated graph
     assert (copy == image).all()
     graph.close()
 
