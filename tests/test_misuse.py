@@ -23,7 +23,9 @@ RUNTIMES = [
 
 
 def open_detector(model, backend, **settings):
-    if backend == "native" and (cause := native.obstacle(*map(open_bundle, ("san-tiny", "finder")), "auto")):
+    if backend == "native" and (
+        cause := native.why_unusable(*map(open_bundle, ("san-tiny", "finder")), "auto")
+    ):
         pytest.skip(cause)
     return Detector(model, backend, "cpu", threads=1, **settings)
 
