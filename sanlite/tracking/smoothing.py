@@ -23,8 +23,8 @@ SPEED_CUTOFF = 0.5  # Hz, for the estimate of speed
 # A blink starts when the gap between the lids leaves its recent mean by more than noise does.
 BLINK_START = 0.009  # of the face's size, which is about 0.05 of an eye's width
 BLINK_LAG = 0.01  # of the eye's width: the most that the upper lid may then trail by
-BLINK_HOLD = 0.2  # seconds that this goes on for, so that the eye opens as promptly
-USUAL_GAP_SECONDS = 1.0
+BLINK_HOLD = 0.09  # seconds that this goes on for, so that the eye opens as promptly
+USUAL_GAP_SECONDS = 0.25  # short, so that a nod or a squint soon stops counting
 
 
 class Eye(NamedTuple):
@@ -107,8 +107,9 @@ class OneEuro:
 def _hurry_lid(eye: Eye, points: np.ndarray, held: np.ndarray) -> None:
     """Hold back so little of the upper lid's move that the eye's openness lags by `BLINK_LAG` at most."""
     (first, second), lids = eye
-    if across := points.item(second) - points.item(first):
-        lag = (sum(held.item(lower) - held.item(upper) for upper, lower in lids) / len(lids) / across).imag
-        if abs(lag) > BLINK_LAG:
-            for upper, _ in lids:
-                held[upper] = held.item(upper) + 1j * across * (lag - math.copysign(BLINK_LAG, lag))
+    gap, across = 0j, points.item(second) - points.item(first)
+    for upper, lower in lids:
+        gap += held.item(lower) - held.item(upper)
+    if across and abs(lag := (gap / across).imag / len(lids)) > BLINK_LAG:
+        for upper, _ in lids:
+            held[upper] = held.item(upper) + 1j * across * (lag - math.copysign(BLINK_LAG, lag))
