@@ -21,7 +21,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "san": Kind(
-        network="nets.san:SAN",
+        network="nets.load:build_san",
         open_cpu="backends.select:open_cpu",
         open_gpu="backends.select:open_gpu",
         engines="backends.tensorrt.specs:engine_specs",
@@ -48,11 +48,12 @@ def load(part: str) -> Any:
 
 
 class Size(NamedTuple):
+    network: str
     pixel_middle: float  # the level that the network takes as 0, and the distance from there to 1
     large: bool  # a face takes about 10 MB on a GPU, so batches are kept small
 
 
 def size_of(architecture: Mapping[str, Any]) -> Size:
     if architecture.get("size") == "paper":
-        return Size(127.5, large=True)
-    return Size(128, large="transformer" in architecture.get("trunk", ()))
+        return Size("nets.paper:PaperSAN", 127.5, large=True)
+    return Size("nets.san:SAN", 128, large="transformer" in architecture.get("trunk", ()))

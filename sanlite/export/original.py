@@ -10,7 +10,8 @@ from torch import Tensor
 
 from sanlite.errors import InputError
 from sanlite.nets.load import save_net
-from sanlite.nets.san import SAN, STREAMS
+from sanlite.nets.paper import PaperSAN
+from sanlite.nets.san import STREAMS
 from sanlite.schemes import scheme_for
 
 _PREFIXES = {
@@ -43,7 +44,7 @@ def import_original(checkpoint: Path, out: Path) -> None:
         raise InputError(f"{checkpoint}: not a checkpoint of the original SAN, as it has no stage3")
     count = weights[_LAST_BIAS].numel() - 1  # the last channel is the background
     architecture = {"landmarks": count, "size": "paper", "streams": list(STREAMS)}
-    net = SAN(architecture)
+    net = PaperSAN(architecture)
     wanted = net.state_dict()
     for name in sorted(wanted.keys() | weights.keys()):
         if name not in weights or name not in wanted or weights[name].shape != wanted[name].shape:

@@ -4,7 +4,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanlite.nets.layers import double
-from sanlite.nets.paper import PaperGenerator
 
 
 class CompactGenerator(nn.Module):
@@ -40,11 +39,9 @@ class CompactGenerator(nn.Module):
 class Aggregator(nn.Module):
     """Generators `a` and `b`, each towards one style cluster. Calling it gives the mean of the two."""
 
-    def __init__(self, size: str = "compact") -> None:
+    def __init__(self, generator: type[nn.Module]) -> None:
         super().__init__()
-        generator = PaperGenerator if size == "paper" else CompactGenerator
-        self.a: nn.Module = generator()
-        self.b: nn.Module = generator()
+        self.a, self.b = generator(), generator()
 
     def forward(self, images: Tensor) -> Tensor:
         return (self.a(images) + self.b(images)) * 0.5

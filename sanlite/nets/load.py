@@ -10,15 +10,19 @@ from torch import Tensor, nn
 from sanlite.bundle import META, WEIGHTS, Bundle, write_meta
 from sanlite.errors import BundleError
 from sanlite.files import atomic
-from sanlite.kinds import KINDS, load
+from sanlite.kinds import KINDS, load, size_of
 from sanlite.nets.finder import Finder
 from sanlite.nets.generators import Aggregator
 
 
-def build_net(kind: str, architecture: Mapping[str, Any]) -> nn.Module:
+def build_san(architecture: Mapping[str, Any]) -> Any:
+    return load(size_of(architecture).network)(architecture)
+
+
+def build_net(kind: str, architecture: Mapping[str, Any]) -> Any:
     """An untrained network."""
     if kind == "generators":
-        return Aggregator(architecture.get("size", "compact"))
+        return Aggregator(load(size_of(architecture).network).generator)
     return Finder(architecture) if kind == "finder" else load(KINDS[kind].network)(architecture)
 
 

@@ -1,11 +1,16 @@
-"""The layers of SAN at the paper's size (Dong et al., CVPR 2018).
+"""SAN at the paper's size (Dong et al., CVPR 2018).
 
 Every layer sits at the index that it has in the authors' checkpoint, so importing one only renames prefixes.
 """
 
+import re
 from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import Tensor, nn
+
+from sanlite.nets.san import SAN
 
 FEATURE_CHANNELS = 128
 
@@ -46,7 +51,7 @@ def paper_features() -> nn.Module:
     return nn.Sequential(OrderedDict(features=nn.Sequential(*vgg), CPM_feature=nn.Sequential(*reduce)))
 
 
-def paper_stage(index: int, in_channels: int, out_channels: int) -> nn.Module:
+def _stage_layers(index: int, in_channels: int, out_channels: int) -> nn.Module:
     """Stage 0 reads one stream's features; stages 1 and 2 read both streams and the earlier heatmaps."""
     hidden = [(128, 3)] * 4 + [(512, 1)] if index == 0 else [(128, 7)] * 3 + [(128, 3)] * 4 + [(128, 1)]
     return nn.Sequential(*_convolutions(in_channels, [*hidden, (out_channels, 1)])[:-1])
@@ -94,3 +99,31 @@ class PaperGenerator(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images)
+
+
+class PaperSAN(SAN):
+    generator, gain = PaperGenerator, 1.0
+
+    def _build(self, architecture: Mapping[str, Any]) -> None:
+        maps = self.landmarks + 1  # the last is the background
+        self.features = paper_features()
+        inputs = self._stage_inputs(FEATURE_CHANNELS, maps, 3)
+        self.stages = nn.ModuleList(_stage_layers(i, count, maps) for i, count in enumerate(inputs))
+
+    def normalise(self, crops: Tensor) -> Tensor:
+        return crops.float().permute(0, 3, 1, 2) / 127.5 - 1
+
+    def heatmaps(self, output: Tensor) -> Tensor:
+        return output[:, : self.landmarks]
+
+    def _stage(self, index: int, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.stages[index](x), x
+
+    def load_backbone(self, fill: Callable[[nn.Module], None]) -> None:
+        vgg = self.features.get_submodule("features")
+        fill(nn.ModuleDict({"features": vgg}))
+        first = vgg.get_parameter("0.weight")
+        first.data = first.data.flip(1)  # VGG-16 reads RGB
+
+    def rate_scale(self, name: str) -> float:
+        return (4.0 if re.search(r"stages\.[12]\.", name) else 1.0) * (2.0 if name.endswith("bias") else 1.0)

@@ -1,6 +1,6 @@
-"""SAN: generators, shared features, a first stage on each stream, and fused stages. One class, every size."""
+"""SAN: generators, shared features, a first stage on each stream, and fused stages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,16 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanlite.errors import InputError
-from sanlite.nets import paper
-from sanlite.nets.generators import Aggregator
+from sanlite.nets.generators import Aggregator, CompactGenerator
 from sanlite.nets.layers import Hourglass, conv, normalise, residuals, stem
 from sanlite.nets.transformer import WithTransformer
 
 STREAMS = ("original", "aggregate")
 CERTAIN = 10.0  # the face logit of a network that has no face head
-
-# A sharp peak needs logits that fall by tens within a cell. A fixed gain keeps the layers' own values near 1.
-GAIN = 8.0
 
 
 class Stage(nn.Module):
@@ -44,10 +40,13 @@ class SAN(nn.Module):
 
     The architecture record holds:
         landmarks: K.
-        size: "compact" or "paper".
         streams: "original", "aggregate" or both. The aggregate brings the generators.
-        trunk, stages: The compact size's widths; see the recipes.
+        trunk, stages: Their widths; see the recipes.
     """
+
+    generator: type[nn.Module] = CompactGenerator
+    # A sharp peak needs logits that fall by tens within a cell. This keeps the layers' own values near 1.
+    gain = 8.0
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
@@ -57,20 +56,15 @@ class SAN(nn.Module):
             raise InputError(
                 f"streams must be one or both of {list(STREAMS)} in order, got {list(self.streams)}"
             )
-        size = architecture.get("size", "compact")
-        self.paper = size == "paper"
-        self.generators = Aggregator(size) if "aggregate" in self.streams else None
+        self.generators = Aggregator(self.generator) if "aggregate" in self.streams else None
         self.face: nn.Conv2d | None = None
         self.face_stage = -1
-        if self.paper:
-            maps = self.landmarks + 1  # the last is the background
-            self.features = paper.paper_features()
-            inputs = self._stage_inputs(paper.FEATURE_CHANNELS, maps, 3)
-            self.stages = nn.ModuleList(paper.paper_stage(i, count, maps) for i, count in enumerate(inputs))
-            return
+        self._build(architecture)
+
+    def _build(self, architecture: Mapping[str, Any]) -> None:
         trunk, stages = architecture["trunk"], architecture["stages"]
         first, width = trunk["stem"], trunk["width"]
-        self.features = nn.Sequential(
+        self.features: nn.Module = nn.Sequential(
             stem(first), conv(first, first), conv(first, width, stride=2), *residuals(width, trunk["blocks"])
         )
         if "transformer" in trunk:
@@ -88,7 +82,7 @@ class SAN(nn.Module):
         return [features, streams * (features + maps), *[streams * features + maps] * (stages - 2)][:stages]
 
     def normalise(self, crops: Tensor) -> Tensor:
-        return crops.float().permute(0, 3, 1, 2) / 127.5 - 1 if self.paper else normalise(crops)
+        return normalise(crops)
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         images = self.normalise(crops)
@@ -99,7 +93,7 @@ class SAN(nn.Module):
 
     def heatmaps(self, output: Tensor) -> Tensor:
         """A stage's output as the decode reads it."""
-        return output[:, : self.landmarks] if self.paper else output * GAIN
+        return output * self.gain
 
     def detect(self, images: Tensor, aggregate: Tensor | None) -> tuple[list[Tensor], Tensor]:
         """Every stage's output, the first stage's once for each stream, and the face logit."""
@@ -125,5 +119,14 @@ class SAN(nn.Module):
         return outputs, self.face(F.adaptive_avg_pool2d(lowests[self.face_stage], 1)).flatten()
 
     def _stage(self, index: int, x: Tensor) -> tuple[Tensor, Tensor]:
-        result = self.stages[index](x)
-        return (result, result) if self.paper else result
+        return self.stages[index](x)
+
+    def load_backbone(self, fill: Callable[[nn.Module], None]) -> None:
+        """Pass the part that has pretrained weights to `fill`."""
+        if not isinstance(self.features, WithTransformer):
+            raise InputError("options.pretrained needs the paper's size or a transformer")
+        fill(self.features.backbone)
+
+    def rate_scale(self, name: str) -> float:
+        """A parameter's learning rate, relative to the others'."""
+        return 1.0

@@ -15,7 +15,7 @@ from torch import Tensor
 from sanlite.bundle import Bundle
 from sanlite.errors import InputError
 from sanlite.evaluation.metrics import face_sizes, nme
-from sanlite.nets.load import load_generators, load_net, read_weights
+from sanlite.nets.load import build_san, load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.pipeline.shape import SHAPE, ShapeModel
 from sanlite.schemes import CUSTOM, read_scheme, scheme_for
@@ -89,7 +89,7 @@ class LandmarkTask(Task):
         stride = coarsest_stride(recipe.model, f"{recipe.name}: model")
         if any(self.read_options(Options, phase).size % stride for phase in recipe.phases):
             raise InputError(f"{recipe.name}: this model's options.size must be a multiple of {stride}")
-        self.net = SAN(recipe.model)
+        self.net = build_san(recipe.model)
         self._initialise(start)
         count = self.net.landmarks
         self.landmarks = self._describe_landmarks(start)
@@ -125,7 +125,7 @@ class LandmarkTask(Task):
     def _initialise(self, start: Bundle | None) -> None:
         net, options = self.net, self.options
         if options.pretrained:
-            self._load_backbone(options.pretrained)
+            net.load_backbone(partial(load_pretrained, source=options.pretrained))
         if start:
             # Layers whose shape depends on the number of landmarks start afresh when that number changes.
             own, given = net.state_dict(), read_weights(start)
@@ -150,26 +150,9 @@ class LandmarkTask(Task):
             )
         net.generators.requires_grad_(False)
 
-    def _load_backbone(self, source: str) -> None:
-        features = self.net.features
-        if self.net.paper:
-            vgg = features.get_submodule("features")
-            load_pretrained(torch.nn.ModuleDict({"features": vgg}), source)
-            first = vgg.get_parameter("0.weight")
-            first.data = first.data.flip(1)  # VGG-16 reads RGB
-        elif "transformer" in self.recipe.model["trunk"]:
-            load_pretrained(features.get_submodule("backbone"), source)
-        else:
-            raise InputError(
-                f"{self.recipe.name}: options.pretrained needs the paper's size or a transformer"
-            )
-
     def rate_scale(self, name: str) -> float:
-        if self.net.paper:
-            fused = re.match(r"net\.stages\.[12]\.", name)
-            return (4.0 if fused else 1.0) * (2.0 if name.endswith("bias") else 1.0)
         if ".backbone." not in name:
-            return 1.0
+            return self.net.rate_scale(name)
         depth, layer = self.recipe.model["trunk"]["transformer"]["depth"], re.search(r"\.layer\.(\d+)", name)
         below = depth - 1 - int(layer[1]) if layer else depth * (".embeddings." in name)
         return self.options.backbone_rate * self.options.layer_decay**below
@@ -211,7 +194,7 @@ class LandmarkTask(Task):
         cells = outputs[0].shape[3]
         truth, visible = losses.to_cells(batch.points, options.size, cells), batch.visible & ~turned[:, None]
         if options.loss == "squared":
-            maps = outputs if net.paper else [net.heatmaps(output) for output in outputs]
+            maps = [output * net.gain for output in outputs]  # with the background's map, if there is one
             sigma = PAPER_SIGMA * cells / options.size
             loss = torch.stack([losses.squared_error(each, truth, visible, sigma) for each in maps]).sum()
         else:

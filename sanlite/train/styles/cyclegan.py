@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sanlite.errors import InputError
 from sanlite.nets.generators import Aggregator
+from sanlite.nets.load import build_net
 from sanlite.train.architecture import SQUARE, Crop, Size
 from sanlite.train.augment import Augment, change_look, draw_batch
 from sanlite.train.examples import Examples
@@ -62,7 +63,7 @@ class CycleGanTask(Task):
         self.options = options = self.read_options(Options)
         if sorted(recipe.sources) != ["a", "b"]:
             raise InputError(f"{recipe.name}: the sources must be a and b, got {sorted(recipe.sources)}")
-        self.net = Aggregator(record(Model, recipe.model, f"{recipe.name}: model").size)
+        self.net = build_net("generators", vars(record(Model, recipe.model, f"{recipe.name}: model")))
         if recipe.start:
             self.start_from("generators")
         self.critic_a = Critic(options.critic_width, options.history, options.size)
