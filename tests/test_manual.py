@@ -1,18 +1,19 @@
-"""Every example of README.md and docs/ runs, and every link in them leads somewhere.
+"""Every example of the manual runs, it names only options that exist, and every link leads somewhere.
 
-A page's `python` and `sh` blocks run in order, in one folder and one namespace. A second word on the fence
-marks a block that cannot run everywhere:
+A page's blocks run in order, in one folder and one namespace. A `toml` block starts with `# NAME.toml`, and
+is saved and loaded. A `json` block must have the keys of a line that the page's commands wrote. Only a second
+word on the fence excuses a block:
 
-    gpu        runs where there is a GPU, and is parsed elsewhere
-    tensorrt   likewise, but needs TensorRT too
-    parse      is only parsed: it needs a camera, a cluster or a download
+    gpu        it needs a GPU, and runs where there is one
+    tensorrt   likewise, but it needs TensorRT too
+    data       it needs the research data or another download
 
-Parsing checks a command's options with the real CLI, and loads its recipe. A `toml` block that starts with
-`# NAME.toml` is saved under that name. Install lines are left to .ci/check-install.
+Its options are then still read by the real CLI, and its recipe is loaded. Training runs for one step, and
+camera 0 is a stand-in. Of an install line only the extras are checked, since .ci/run does the installing.
 """
 
 import importlib.util
-import os
+import json
 import re
 import shlex
 import shutil
@@ -26,6 +27,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import sanlite
 from sanlite.cli.main import main
 from sanlite.formats.pts import write_pts
 from sanlite.schemes import WFLW_TO_68
@@ -34,20 +36,29 @@ from sanlite.train.data import is_validation
 from sanlite.train.recipe import load_recipe
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+
+
+def find(*patterns):
+    return sorted(path.relative_to(ROOT).as_posix() for pattern in patterns for path in ROOT.glob(pattern))
+
+
+MANUAL = find("README.md", "docs/*.md")
+PAGES = MANUAL + find("sanlite/**/README.md", "models/**/README.md")
+OTHERS = find("CONTRIBUTING.md", "benchmarks/README.md", "export/README.md", "export/*/README.md")
 FENCE = re.compile(r"^ *```([^\n]*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-SETUP = re.compile(r"(pip|sudo|apt|git|cd|source|\.|pytest|\.ci/run|python3? -m (pip|venv|pytest))( |$)")
-# The recipes that train here, for one step. The rest take hours or a download, and are only loaded.
-TOY = {"fine-tune": [], "finder": ["model.widths=[16,16,16]"], "agents": []}
-ONE_STEP = ["batch=2", "export=false", "validations=1", "phase=[{steps=1,rate=1e-6}]"]
+INSTALL = re.compile(r"pip install (?:-e )?\.(?:\[(.+)\])?")
+ONE_STEP = ["batch=2", "validations=1", "phase=[{steps=1,rate=1e-6}]"]
+SMALLER = {"finder": ["model.widths=[16,16,16]"], "agents": ["export=false"]}
 
 
 def blocks(page):
     """Each fenced block's language, mark and text."""
-    for fence, text in FENCE.findall((ROOT / page).read_text(encoding="utf-8")):
+    source = (ROOT / page).read_text(encoding="utf-8")
+    assert not re.search("```|~~~", FENCE.sub("", source)), "a fence that this test cannot read"
+    for fence, text in FENCE.findall(source):
         language, _, mark = fence.partition(" ")
-        assert language in ("python", "sh", "toml", "json", "text"), fence
-        assert mark in ("", "gpu", "tensorrt", "parse"), fence
+        assert language in ("python", "sh", "toml", "json"), f"cannot run a block of {fence!r}"
+        assert mark in ("", "gpu", "tensorrt", "data"), f"no such mark: {fence!r}"
         yield language, mark, textwrap.dedent(text)
 
 
@@ -58,42 +69,45 @@ def commands(text):
                 yield list(words)
 
 
-def parse(name, *arguments):
-    """A command's values, as the real CLI reads them."""
+def command_named(name):
     command = main.get_command(click.Context(main), name)
     assert command, f"no such command: {name}"
-    values = command.make_context(name, list(arguments)).params
+    return command
+
+
+def run_command(words, mark, really):
+    line = " ".join(words)
+    if install := INSTALL.fullmatch(line):
+        project = (ROOT / "pyproject.toml").read_text()
+        for extra in install[1].split(",") if install[1] else []:
+            assert f"\n{extra} = [" in project, f"no such extra: {extra}"
+        return
+    if line == "python -m pytest":  # that is running now
+        return
+    if words[0] != "sanlite":
+        assert mark, f"{line}: only sanlite's commands run here"
+        if line.startswith("python -m "):
+            assert importlib.util.find_spec(words[2]), line
+        if "sanlite" not in words:  # it may follow a variable
+            return
+    name, *arguments = words[words.index("sanlite") + 1 :]
+    values = command_named(name).make_context(name, list(arguments)).params
     if name == "train":
         load_recipe(values["recipe"], values["overrides"])
-    return values
-
-
-def run_command(words, really):
-    line = shlex.join(words)
-    if SETUP.match(line):
-        return
-    if line.startswith("python -m benchmarks."):
-        assert importlib.util.find_spec(words[2]), line
-        return
-    if "sanlite" not in words:
-        assert not really, f"{line}: only sanlite's commands run here, so mark the block `sh parse`"
-        return
-    start = words.index("sanlite")  # it may follow a variable or a launcher, such as torchrun
-    name, *arguments = words[start + 1 :]
-    values = parse(name, *arguments)
-    # Whatever a block's mark, no example reaches a cluster, another host or a camera.
-    outside = start or "://" in line or (name == "track" and not os.path.isfile(values["source"]))
-    assert not (really and outside), f"{line}: cannot run here, so mark the block `sh parse`"
-    if not really or (name == "train" and values["recipe"] not in TOY):
-        return
-    if name == "doctor":  # it starts an interpreter for each backend, and tests/cli/test_doctor.py runs it
-        return
-    if name == "train":
-        arguments += [f"--set={setting}" for setting in ONE_STEP + TOY[values["recipe"]]]
+        arguments += [f"--set={setting}" for setting in ONE_STEP + SMALLER.get(values["recipe"], [])]
     if name == "bench":
         arguments += ["--seconds", "0"]
-    result = CliRunner().invoke(main, [name, *arguments], catch_exceptions=False)
-    assert result.exit_code == 0, f"{line}\n{result.output}"
+    if really:
+        assert "://" not in line, f"{line}: no example may reach another host"
+        result = CliRunner().invoke(main, [name, *arguments], catch_exceptions=False)
+        assert result.exit_code == 0, f"{line}\n{result.output}"
+
+
+def outline(value):
+    """JSON's keys and nesting, without its values."""
+    if isinstance(value, dict):
+        return {key: outline(each) for key, each in value.items()}
+    return list(map(outline, value[:1])) if isinstance(value, list) else None
 
 
 def follow(page, marks):
@@ -106,14 +120,14 @@ def follow(page, marks):
                 exec(code, namespace)
         elif language == "sh":
             for words in commands(text):
-                run_command(words, mark in marks)
+                run_command(words, mark, mark in marks)
         elif language == "toml":
-            named = re.match(r"# (\S+\.toml)", text)
-            path = Path(named[1] if named else "unnamed.toml")
+            path = Path(re.match(r"# (\S+\.toml)", text)[1])
             path.write_text(text, encoding="utf-8")
             load_recipe(path)
         else:
-            assert not re.search(r"^sanlite ", text, re.MULTILINE), f"a command belongs in `sh`:\n{text}"
+            written = [json.loads(path.read_text().splitlines()[0]) for path in Path().glob("*.jsonl")]
+            assert outline(json.loads(text)) in map(outline, written), text
 
 
 @pytest.fixture(scope="session")
@@ -124,7 +138,6 @@ def belongings(tmp_path_factory, portrait_path, portrait, tiny):
     with video_writer(folder / "talk.mp4", 30) as write:
         for shift in range(4):
             write(np.ascontiguousarray(portrait[:256, 96 + shift : 352 + shift]))
-    shutil.copy(folder / "talk.mp4", folder / "clip.mp4")
 
     picture = portrait[20:220, 125:325]
     face = tiny.predict(picture)[0]
@@ -152,18 +165,45 @@ def belongings(tmp_path_factory, portrait_path, portrait, tiny):
         "scenes/test_bbx_gt.txt": scene,
     }.items():
         (folder / "DATA" / listing).write_text("".join(map(entry.format, names)))
+    keypoints = np.column_stack([face.points[0, :63:3], np.full(21, 2)]).ravel().tolist()
+    images = [{"id": n, "file_name": f"wild/{name}"} for n, name in enumerate(names)]
+    faces = [{"image_id": n, "keypoints": keypoints} for n in range(len(names))]
+    (folder / "DATA/annotations.json").write_text(json.dumps({"images": images, "annotations": faces}))
     return folder
+
+
+class Camera(dict):
+    """Grants any mode, and shows the portrait."""
+
+    def __init__(self, number):
+        self.frame = cv2.imread("photo.jpg")
+
+    def isOpened(self):
+        return True
+
+    def get(self, key):
+        return super().get(key, 0.0)
+
+    def set(self, key, value):
+        self[key] = value
+
+    def read(self):
+        return True, self.frame.copy()
+
+    def release(self):
+        pass
 
 
 @pytest.fixture
 def desk(belongings, tmp_path, monkeypatch):
+    monkeypatch.setattr(cv2, "VideoCapture", Camera)
     monkeypatch.chdir(shutil.copytree(belongings, tmp_path / "desk"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```" in (ROOT / page).read_text("utf-8")])
 def test_the_examples_run(page, desk):
     follow(page, {""})
 
@@ -177,13 +217,13 @@ def test_the_blink_example_counts_rightly(tmp_path, monkeypatch, capsys):
     rows = (f"{n / 30},{right},{left}\n".replace("nan", "") for n, (right, left) in enumerate(eyes))
     monkeypatch.chdir(tmp_path)
     Path("faces.csv").write_text("time,right_eye,left_eye\n" + "".join(rows))
-    exec(list(blocks("docs/readings.md"))[-1][2], {})
+    exec(list(blocks("docs/video.md"))[-1][2], {})
     assert capsys.readouterr().out == "blinks: 2, eyes shut: 10.0% of the time\n"
     assert cv2.imread("blinks.png") is not None
 
 
 def pages_with(wanted):
-    return [page for page in PAGES if any(mark == wanted for _, mark, _ in blocks(page))]
+    return [page for page in PAGES if re.search(rf"```\w+ {wanted}\n", (ROOT / page).read_text("utf-8"))]
 
 
 @pytest.mark.gpu
@@ -203,8 +243,13 @@ def test_the_tensorrt_examples_run(page, real_tensorrt, desk):
     [
         ("```python\nimport sanlite\nsanlite.Detecter()\n```", AttributeError),
         ("```sh\npip install . && sanlite predict missing.jpg\n```", AssertionError),
-        ("```sh parse\nsanlite track 0 \\\n  --no-such-flag\n```", click.NoSuchOption),
+        ("```sh data\nsanlite track 0 \\\n  --no-such-flag\n```", click.NoSuchOption),
         ("```text\nsanlite demo\n```", AssertionError),
+        ("```\nsanlite demo\n```", AssertionError),
+        ("```sh skip\nsanlite demo\n```", AssertionError),
+        ("```sh\npython -m benchmarks.accuracy\n```", AssertionError),
+        ("```sh\npip install '.[no-such-extra]'\n```", AssertionError),
+        ('```sh\nsanlite predict photo.jpg --out a.jsonl\n```\n```json\n{"image": 0}\n```', AssertionError),
     ],
 )
 def test_a_wrong_example_is_caught(example, error, desk, tmp_path):
@@ -217,7 +262,26 @@ def prose(path):
     return FENCE.sub("", path.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", PAGES)
+def test_the_manual_names_every_option_and_no_other():
+    pages = [page for page in PAGES if page != "docs/benchmarks.md"]
+    named = {flag for page in pages for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", prose(ROOT / page))}
+    real = {"--help"}
+    for name in main.list_commands(click.Context(main)):
+        for option in command_named(name).params:
+            if isinstance(option, click.Option):
+                spellings = {*option.opts, *option.secondary_opts}
+                assert spellings & named, f"sanlite {name} {option.opts[0]}"
+                real |= spellings
+    # PyInstaller's, torchrun's and trtexec's.
+    assert named - real == {"--collect-all", "--exclude-module", "--nproc-per-node", "--loadEngine"}
+
+
+def test_the_manual_names_all_that_the_package_exports():
+    words = {word for page in MANUAL for word in re.findall(r"\w+", (ROOT / page).read_text("utf-8"))}
+    assert not set(sanlite.__all__) - words
+
+
+@pytest.mark.parametrize("page", PAGES + OTHERS)
 def test_the_links_lead_somewhere(page):
     source = ROOT / page
     for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(source)):

@@ -12,9 +12,10 @@ from tests.conftest import ROOT, need
 pytestmark = pytest.mark.slow
 
 MODEL = "san"  # it has every kind of layer that san-tiny has
-ROWS = re.findall(
-    r"^\| `(\w+)` \| ([\w ]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M
+TABLE = re.findall(
+    r"^\| `(\w+)` \| ([\w ,]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M
 )
+ROWS = [(part, kind, cells) for part, kinds, cells in TABLE for kind in kinds.split(", ")]
 PROMISED = [
     (part, kind, runtime)
     for part, kind, cells in ROWS
