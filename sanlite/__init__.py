@@ -14,7 +14,7 @@ from sanlite.moved import moved_module as __getattr__  # noqa: F401
 from sanlite.tracking.tracker import Tracker
 from sanlite.tracking.video import VideoReader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "BundleError",
