@@ -11,13 +11,14 @@ from setuptools.command.build_py import build_py
 
 class BuildWithModels(build_py):
     def run(self):
+        package = Path(self.build_lib, "sanlite")
+        # An earlier build's files would go into the wheel, even those since moved or deleted.
+        shutil.rmtree(package, ignore_errors=True)
         super().run()
         if self.editable_mode:  # reads models/ where it is
             return
-        target = Path(self.build_lib, "sanlite", "models")
-        shutil.rmtree(target, ignore_errors=True)  # an earlier build's
         for description in Path(__file__).parent.glob("models/*/model.json"):
-            shutil.copytree(description.parent, target / description.parent.name)
+            shutil.copytree(description.parent, package / "models" / description.parent.name)
 
 
 class BuildBesideSourceToo(build_ext):
