@@ -10,7 +10,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -172,12 +171,9 @@ def main() -> None:
             "delay": lambda: [delay(clip, True, 12.0), delay(clip, False, 3.0)],
             "memory": lambda: memory(Path(name), clip, arguments.long, arguments.draw),
         }
-        # Speed needs both cores to itself. The other two share them, as the delay is mostly sleep.
-        for together in [[arguments.only]] if arguments.only else [["speed"], ["delay", "memory"]]:
-            with ThreadPoolExecutor() as pool:
-                for part, rows in zip(together, pool.map(lambda part: parts[part](), together), strict=True):
-                    result[part] = rows
-                    print(table(rows), end="\n\n", flush=True)
+        for part in [arguments.only] if arguments.only else parts:
+            result[part] = parts[part]()
+            print(table(result[part]), end="\n\n", flush=True)
     if not arguments.only:
         save("sources", result)
 
