@@ -9,12 +9,12 @@ from sanlite.errors import InputError
 from sanlite.formats.paths import COMPANIONS, walk
 
 
-class Task(NamedTuple):
+class ImageTask(NamedTuple):
     path: str  # as the user gave it, or joined to the folder that they gave
     name: str  # relative to the inputs' common folder; outputs are named after it
 
 
-def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterator[Task]:
+def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterator[ImageTask]:
     """The inputs in order, each folder sorted and searched to any depth. The job's `outputs` are left out."""
     for path in inputs:
         if not path.exists():
@@ -22,7 +22,7 @@ def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterato
     shared = os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in inputs])
     for path in inputs:
         if not path.is_dir():
-            yield Task(str(path), os.path.relpath(path, shared))
+            yield ImageTask(str(path), os.path.relpath(path, shared))
             continue
         inside = [real for out in outputs if path.resolve() in (real := out.resolve()).parents]
         unlisted: list[Path] = []
@@ -33,6 +33,8 @@ def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterato
             written = {output.name for output in inside if output.parent == real}
             for name in names:
                 if name not in written and not name.lower().endswith(COMPANIONS):
-                    yield Task(*(os.path.join(base, name).removeprefix("./") for base in (folder, place)))
+                    yield ImageTask(
+                        *(os.path.join(base, name).removeprefix("./") for base in (folder, place))
+                    )
         # A folder that cannot be listed, such as lost+found, becomes a task that fails and is reported.
-        yield from (Task(str(folder), os.path.relpath(folder, shared)) for folder in unlisted)
+        yield from (ImageTask(str(folder), os.path.relpath(folder, shared)) for folder in unlisted)

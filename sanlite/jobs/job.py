@@ -1,7 +1,5 @@
 """A labelling job from start to end: plan, check, run what is not done yet, write."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Iterator, Sequence
@@ -19,9 +17,9 @@ from sanlite.errors import InputError
 from sanlite.files import check_free, clear_partials
 from sanlite.formats.record import Origin, Record
 from sanlite.image import IMAGE_SUFFIXES
-from sanlite.jobs.inputs import Task, find_images
+from sanlite.jobs.inputs import ImageTask, find_images
 from sanlite.jobs.journal import Journal, open_journal
-from sanlite.jobs.labeller import Outcome, Request
+from sanlite.jobs.labeller import ImageOutcome, Request
 from sanlite.jobs.local import run_locally
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
@@ -131,8 +129,8 @@ def _targets(journal: Journal, request: Request, output: Output) -> Iterator[Pat
 
 
 def _successes(
-    outcomes: Iterator[Outcome], journal: Journal, output: Output, counts: Counts
-) -> Iterator[tuple[Task, Record]]:
+    outcomes: Iterator[ImageOutcome], journal: Journal, output: Output, counts: Counts
+) -> Iterator[tuple[ImageTask, Record]]:
     """Journal and yield each result, and name each failure."""
     hidden = not sys.stderr.isatty() or (output.path is None and sys.stdout.isatty())
     vanished, example = 0, ""
@@ -155,7 +153,9 @@ def _successes(
         )
 
 
-def _counting_faces(results: Iterator[tuple[Task, Record]], counts: Counts) -> Iterator[tuple[Task, Record]]:
+def _counting_faces(
+    results: Iterator[tuple[ImageTask, Record]], counts: Counts
+) -> Iterator[tuple[ImageTask, Record]]:
     for task, record in results:
         faces = record.encoded.count("{")  # one object for each face, and parsing them would slow the writer
         counts.faces += faces

@@ -14,7 +14,7 @@ from typing import Any
 from sanlite.errors import SanliteError
 from sanlite.files import checksum, make_parent
 from sanlite.formats.record import Record
-from sanlite.jobs.inputs import Task
+from sanlite.jobs.inputs import ImageTask
 
 # An exclusive lock keeps a second job out, and lets the write-ahead log work on network drives.
 # Paths are blobs, as they need not be valid text. A stamp is a file's size and modification time.
@@ -66,7 +66,7 @@ class Journal:
             database.execute("DELETE FROM settings")
             database.execute("INSERT INTO settings VALUES (?)", [json.dumps(settings)])
 
-    def plan(self, tasks: Iterable[Task]) -> None:
+    def plan(self, tasks: Iterable[ImageTask]) -> None:
         """List this run's images. One that comes twice is listed once."""
         rows = (
             (*map(os.fsencode, (task.path, task.name, os.path.realpath(task.path))), *_status(task.path))
@@ -87,7 +87,7 @@ class Journal:
                 if not same:
                     database.execute("DELETE FROM done WHERE name = ?", [os.fsencode(task.name)])
 
-    def has_vanished(self, task: Task) -> bool:
+    def has_vanished(self, task: ImageTask) -> bool:
         """Whether an image that was there when the job began is gone, unlike a link that never led to one."""
         name = os.fsencode(task.name)
         (stamp,) = self._database.execute("SELECT stamp FROM plan WHERE name = ?", [name]).fetchone()
@@ -111,24 +111,24 @@ class Journal:
         rows = self._database.execute("SELECT path FROM plan WHERE real = ?", [real])
         return [os.fsdecode(found) for (found,) in rows]
 
-    def add(self, task: Task, record: Record, content: int | None) -> None:
+    def add(self, task: ImageTask, record: Record, crc: int | None) -> None:
         with self._database as database:
             database.execute(
                 "INSERT OR REPLACE INTO done SELECT name, stamp, ?, ?, ?, place, ? FROM plan WHERE name = ?",
-                [record.width, record.height, record.encoded, content, os.fsencode(task.name)],
+                [record.width, record.height, record.encoded, crc, os.fsencode(task.name)],
             )
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self) -> Iterator[ImageTask]:
         return (task for task, _ in self._select("1", "1"))
 
-    def pending(self) -> Iterator[Task]:
+    def pending(self) -> Iterator[ImageTask]:
         return (task for task, _ in self._select("1", "width IS NULL"))
 
-    def results(self) -> Iterator[tuple[Task, Record]]:
+    def results(self) -> Iterator[tuple[ImageTask, Record]]:
         rows = self._select("width, height, faces", "width IS NOT NULL")
         return ((task, Record(task.path, *fields)) for task, fields in rows)
 
-    def _select(self, columns: str, condition: str) -> Iterator[tuple[Task, list[Any]]]:
+    def _select(self, columns: str, condition: str) -> Iterator[tuple[ImageTask, list[Any]]]:
         """Rows in the inputs' order. They come by pages, as an open cursor would hold up the commits."""
         query = (
             f"SELECT position, path, name, {columns} FROM {_JOINED} "
@@ -138,7 +138,7 @@ class Journal:
         while page := self._database.execute(query, [position]).fetchall():
             position = page[-1][0]
             for _, path, name, *fields in page:
-                yield Task(os.fsdecode(path), os.fsdecode(name)), fields
+                yield ImageTask(os.fsdecode(path), os.fsdecode(name)), fields
 
 
 def _status(path: str) -> tuple[str, bytes]:

@@ -14,7 +14,7 @@ from sanlite.files import checksum
 from sanlite.formats.pictures import PICTURE_SUFFIXES, write_picture
 from sanlite.formats.record import Record, compact_json, face_records
 from sanlite.image import read_image
-from sanlite.jobs.inputs import Task
+from sanlite.jobs.inputs import ImageTask
 
 # OpenCV, ONNX Runtime, PyTorch and CUDA each say it in their own words, and none raises MemoryError.
 _NO_MEMORY = re.compile(r"bad.alloc|(failed to|can't|cannot) allocate|out.of.memory", re.IGNORECASE)
@@ -28,7 +28,7 @@ class Request:
     landmarks: Sequence[int] | None = None
     drawings: Path | None = None
 
-    def drawing(self, task: Task) -> Path | None:
+    def drawing(self, task: ImageTask) -> Path | None:
         if self.drawings is None:
             return None
         return self.drawings / (
@@ -36,39 +36,39 @@ class Request:
         )
 
 
-class Outcome(NamedTuple):
+class ImageOutcome(NamedTuple):
     """A record, or the reason why this file gave none."""
 
-    task: Task
+    task: ImageTask
     result: Record | str
     checksum: int | None = None  # of the file that the record is for
 
 
-def label(detector: Detector, request: Request, task: Task) -> Outcome:
+def label(detector: Detector, request: Request, task: ImageTask) -> ImageOutcome:
     """A bad file is an outcome. Any other failure, such as a full disk, is raised and stops the job."""
     special = os.path.exists(task.path) and not (os.path.isfile(task.path) or os.path.isdir(task.path))
     if special:  # reading a pipe could wait for ever
-        return Outcome(task, f"cannot read {task.path}: not a regular file")
+        return ImageOutcome(task, f"cannot read {task.path}: not a regular file")
     try:
         return _label(detector, request, task)
     except Exception as error:
         if not _is_out_of_memory(error):
             raise
-        return Outcome(task, f"{task.path}: out of memory; shrink it, or try fewer --workers")
+        return ImageOutcome(task, f"{task.path}: out of memory; shrink it, or try fewer --workers")
 
 
-def _label(detector: Detector, request: Request, task: Task) -> Outcome:
+def _label(detector: Detector, request: Request, task: ImageTask) -> ImageOutcome:
     try:
-        image, content = read_image(task.path), checksum(task.path)
+        image, crc = read_image(task.path), checksum(task.path)
     except InputError as error:
         if error.__cause__ and _is_out_of_memory(error.__cause__):
             raise MemoryError from error
-        return Outcome(task, str(error))
+        return ImageOutcome(task, str(error))
     faces = detector.predict(image, landmarks=request.landmarks)
     if drawing := request.drawing(task):
         write_picture(drawing, draw(image, faces))
     record = Record(task.path, image.shape[1], image.shape[0], compact_json(face_records(faces)))
-    return Outcome(task, record, content)
+    return ImageOutcome(task, record, crc)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -14,8 +14,8 @@ import cv2
 
 from sanlite.detector import Detector
 from sanlite.errors import BackendError
-from sanlite.jobs.inputs import Task
-from sanlite.jobs.labeller import Outcome, Request, label
+from sanlite.jobs.inputs import ImageTask
+from sanlite.jobs.labeller import ImageOutcome, Request, label
 
 # Decoding and the networks release the GIL, but the steps between them do not, so more than a few threads
 # only wait. A long job on many cores therefore uses processes, despite their start-up time and memory.
@@ -27,8 +27,8 @@ _request: Request  # in a worker process
 
 
 def run_locally(
-    detector: Detector, request: Request, tasks: Iterable[Task], count: int, workers: int
-) -> Generator[Outcome, None, None]:
+    detector: Detector, request: Request, tasks: Iterable[ImageTask], count: int, workers: int
+) -> Generator[ImageOutcome, None, None]:
     """One worker decodes while another runs the networks. A GPU is always shared among threads."""
     if workers > MAX_THREADS and count >= IMAGES_TO_PAY_FOR_PROCESSES and detector.backend.device == "cpu":
         return in_processes(request, tasks, workers)
@@ -36,13 +36,15 @@ def run_locally(
 
 
 def in_threads(
-    detector: Detector, request: Request, tasks: Iterable[Task], workers: int
-) -> Generator[Outcome, None, None]:
+    detector: Detector, request: Request, tasks: Iterable[ImageTask], workers: int
+) -> Generator[ImageOutcome, None, None]:
     work = partial(_label_all, detector, request)
     return _in_order(ThreadPoolExecutor(workers), work, batches(tasks, 1), ahead=4 * workers)
 
 
-def in_processes(request: Request, tasks: Iterable[Task], workers: int) -> Generator[Outcome, None, None]:
+def in_processes(
+    request: Request, tasks: Iterable[ImageTask], workers: int
+) -> Generator[ImageOutcome, None, None]:
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (request,))
     try:
         yield from _in_order(pool, _label_in_worker, batches(tasks, _CHUNK), ahead=2 * workers)
@@ -52,17 +54,20 @@ def in_processes(request: Request, tasks: Iterable[Task], workers: int) -> Gener
         ) from error
 
 
-def batches(tasks: Iterable[Task], size: int) -> Iterator[list[Task]]:
+def batches(tasks: Iterable[ImageTask], size: int) -> Iterator[list[ImageTask]]:
     remaining = iter(tasks)
     while batch := list(islice(remaining, size)):
         yield batch
 
 
 def _in_order(
-    pool: Executor, work: Callable[[list[Task]], list[Outcome]], chunks: Iterable[list[Task]], ahead: int
-) -> Generator[Outcome, None, None]:
+    pool: Executor,
+    work: Callable[[list[ImageTask]], list[ImageOutcome]],
+    chunks: Iterable[list[ImageTask]],
+    ahead: int,
+) -> Generator[ImageOutcome, None, None]:
     """Like `pool.map`, which would queue every task at once."""
-    running: deque[Future[list[Outcome]]] = deque()
+    running: deque[Future[list[ImageOutcome]]] = deque()
     try:
         for chunk in chunks:
             running.append(pool.submit(work, chunk))
@@ -74,7 +79,7 @@ def _in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def _label_all(detector: Detector, request: Request, tasks: list[Task]) -> list[Outcome]:
+def _label_all(detector: Detector, request: Request, tasks: list[ImageTask]) -> list[ImageOutcome]:
     return [label(detector, request, task) for task in tasks]
 
 
@@ -98,5 +103,5 @@ def _worker_detector() -> Detector:
     return Detector(**_request.settings)
 
 
-def _label_in_worker(tasks: list[Task]) -> list[Outcome]:
+def _label_in_worker(tasks: list[ImageTask]) -> list[ImageOutcome]:
     return _label_all(_worker_detector(), _request, tasks)

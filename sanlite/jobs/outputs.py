@@ -19,7 +19,7 @@ from sanlite.formats.pts import pts_name, pts_text, unique_stems
 from sanlite.formats.record import Origin, Record
 from sanlite.formats.table import write_csv
 from sanlite.image import IMAGE_SUFFIXES
-from sanlite.jobs.inputs import Task
+from sanlite.jobs.inputs import ImageTask
 
 _WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "coco": write_coco, "dlib": write_dlib}
 _BY_SUFFIX = {
@@ -67,20 +67,20 @@ class Output:
             return None
         return self.path / "sanlite.journal" if self.format == "pts" else Path(f"{self.path}.journal")
 
-    def name_error(self, task: Task) -> str | None:
+    def name_error(self, task: ImageTask) -> str | None:
         """Why this image cannot go into the output, if it cannot."""
         unfit = _UNFIT_NAMES.get(self.format)
         if unfit and (_NOT_TEXT.search(task.path) or unfit.search(task.path)):
             return f"{task.path!r}: {self.format} files cannot hold this name; rename it, or use JSON Lines"
         return None
 
-    def pts_path(self, task: Task, face: int = 0) -> Path:
+    def pts_path(self, task: ImageTask, face: int = 0) -> Path:
         """Named by the image's stem, or by its whole name where another image has that stem too."""
         image = Path(task.path)
         stem = self._stems_in(image.parent).get(image.name, image.name)
         return Path(self.path or "", task.name).with_name(pts_name(stem, face))
 
-    def write(self, results: Iterable[tuple[Task, Record]], origin: Origin) -> None:
+    def write(self, results: Iterable[tuple[ImageTask, Record]], origin: Origin) -> None:
         if self.format == "pts":
             told = False
             for task, record in results:
@@ -107,7 +107,7 @@ class Output:
             stream.flush()
             os.fsync(stream.fileno())  # the journal holds the only other copy, and is deleted next
 
-    def _write_pts(self, task: Task, record: Record) -> None:
+    def _write_pts(self, task: ImageTask, record: Record) -> None:
         faces = record.faces
         for index in count():
             path = self.pts_path(task, index)

@@ -17,8 +17,8 @@ import cv2
 from sanlite.bundle import portable_name
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError, SanliteError, require
-from sanlite.jobs.inputs import Task
-from sanlite.jobs.labeller import Outcome, Request
+from sanlite.jobs.inputs import ImageTask
+from sanlite.jobs.labeller import ImageOutcome, Request
 from sanlite.jobs.local import batches, in_threads
 
 BLOCK = 32  # images in a Ray task
@@ -27,8 +27,8 @@ DECODERS_PER_GPU = 8
 
 
 def run_on_ray(
-    request: Request, tasks: Iterable[Task], workers: int | None
-) -> Generator[Outcome, None, None]:
+    request: Request, tasks: Iterable[ImageTask], workers: int | None
+) -> Generator[ImageOutcome, None, None]:
     """An actor for each CPU of the cluster, or for each GPU where the request is for one."""
     settings = dict(request.settings)
     on_gpu = settings.get("device", "").startswith("cuda") or settings.get("backend") == "tensorrt"
@@ -61,7 +61,7 @@ def run_on_ray(
                     results = pickle.loads(pickled)
                     if isinstance(results, Exception):
                         raise results
-                    yield from (Outcome(task, *rest) for task, rest in zip(block, results, strict=True))
+                    yield from (ImageOutcome(task, *rest) for task, rest in zip(block, results, strict=True))
             except ray.exceptions.RayError as error:
                 raise BackendError(f"Ray stopped the job: {str(error).strip().splitlines()[-1]}") from error
 
@@ -77,7 +77,7 @@ def plan_actors(resources: dict[str, float], on_gpu: bool, workers: int | None) 
     return actors, min(cpus // actors, DECODERS_PER_GPU), 1 / math.ceil(actors / gpus)
 
 
-def _absolute(task: Task) -> Task:
+def _absolute(task: ImageTask) -> ImageTask:
     return task._replace(path=os.path.join(os.getcwd(), task.path))
 
 

@@ -10,7 +10,7 @@ import pytest
 from sanlite import InputError
 from sanlite.formats import read_annotations
 from sanlite.formats.record import Origin, Record
-from sanlite.jobs.inputs import Task
+from sanlite.jobs.inputs import ImageTask
 from sanlite.jobs.outputs import Output
 
 BOX = b"<box top='2' left='1' width='3' height='3'>%s</box>"
@@ -63,7 +63,7 @@ def test_utf_16_is_refused_with_the_cure():
 @pytest.mark.parametrize("name", ["Tom & Jerry.jpg", "O'Brien.jpg", 'the "one".jpg', "zoë 顔.jpg"])
 def test_a_name_is_written_as_it_stands_and_reads_back(name):
     Path(name).touch()
-    output, task = Output(Path("a.xml")), Task(name, name)
+    output, task = Output(Path("a.xml")), ImageTask(name, name)
     assert output.name_error(task) is None
     faces = '[{"box": [1, 2, 3, 4], "confidence": 1, "points": [[1, 2]]}]'
     output.write([(task, Record(name, 9, 9, faces))], Origin("san", 1))
@@ -73,7 +73,7 @@ def test_a_name_is_written_as_it_stands_and_reads_back(name):
 
 @pytest.mark.parametrize("name", ["a<b.jpg", "a>b.jpg", "a'b\"c.jpg", "a\nb.jpg", "a\rb.jpg", "a&amp;b.jpg"])
 def test_a_name_that_dlib_would_misread_is_refused(name):
-    assert f"{name!r}: dlib files cannot hold" in Output(Path("a.xml")).name_error(Task(name, name))
+    assert f"{name!r}: dlib files cannot hold" in Output(Path("a.xml")).name_error(ImageTask(name, name))
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from sanlite import Faces, InputError
 from sanlite.formats import read_annotations
 from sanlite.formats.record import Origin, Record, compact_json, face_records
-from sanlite.jobs.inputs import Task
+from sanlite.jobs.inputs import ImageTask
 from sanlite.jobs.outputs import Output
 
 NAMES = [
@@ -36,7 +36,9 @@ def images(tmp_path, monkeypatch):
 def write(path):
     found = {"a.jpg": FACES[:0], **dict.fromkeys(NAMES, FACES)}
     records = [Record(name, 9, 9, compact_json(face_records(faces))) for name, faces in found.items()]
-    Output(path).write([(Task(record.image, record.image), record) for record in records], Origin("san", 101))
+    Output(path).write(
+        [(ImageTask(record.image, record.image), record) for record in records], Origin("san", 101)
+    )
     return path
 
 
@@ -58,12 +60,12 @@ def test_what_is_written_reads_back_from_anywhere(tmp_path, monkeypatch, folder,
 def test_a_carriage_return_in_a_name_reads_back_from_csv(tmp_path, name):
     (tmp_path / name).touch()
     record = Record(name, 9, 9, compact_json(face_records(FACES[:1])))
-    Output(tmp_path / "a.csv").write([(Task(name, name), record)], Origin("san", 101))
+    Output(tmp_path / "a.csv").write([(ImageTask(name, name), record)], Origin("san", 101))
     assert read_annotations("a.csv")[0].image.name == name
 
 
 def test_a_name_that_ends_in_white_space_is_refused_for_csv(tmp_path):
-    assert "cannot hold this name" in Output(tmp_path / "a.csv").name_error(Task("a.jpg\r", "a.jpg\r"))
+    assert "cannot hold this name" in Output(tmp_path / "a.csv").name_error(ImageTask("a.jpg\r", "a.jpg\r"))
 
 
 def test_no_csv_cell_of_text_starts_a_formula(tmp_path):

@@ -19,7 +19,7 @@ from sanlite.backends.onnxruntime import Session
 from sanlite.cli.main import main
 from sanlite.formats import read_annotations
 from sanlite.jobs import local
-from sanlite.jobs.inputs import Task, find_images
+from sanlite.jobs.inputs import ImageTask, find_images
 from sanlite.jobs.job import Counts, run_job
 from sanlite.jobs.journal import open_journal
 from sanlite.jobs.labeller import Request
@@ -95,7 +95,7 @@ def test_inputs_keep_their_order_and_get_names_that_cannot_clash():
         Path(name).touch()
     tasks = find_images([Path("b"), Path("a/x.jpg")], [Path("b/drawn"), Path("b/out.txt")])
     assert [task.name for task in tasks] == ["b/no-suffix", "b/x.jpg", "a/x.jpg"]
-    assert list(find_images([Path("a")])) == [Task("a/x.jpg", "x.jpg")]
+    assert list(find_images([Path("a")])) == [ImageTask("a/x.jpg", "x.jpg")]
 
 
 def test_results_are_the_detectors_in_order_and_once_each(tiny):
@@ -129,7 +129,7 @@ def test_a_folder_that_cannot_be_listed_is_named_and_the_rest_are_done(monkeypat
 
 def test_only_a_few_images_are_ever_in_hand(tiny):
     taken = []
-    tasks = (taken.append(index) or Task("photos/0.jpg", "0.jpg") for index in range(10_000))
+    tasks = (taken.append(index) or ImageTask("photos/0.jpg", "0.jpg") for index in range(10_000))
     outcomes = local.in_threads(tiny, Request(SETTINGS), tasks, 2)
     next(outcomes)
     outcomes.close()
