@@ -33,6 +33,7 @@ class Decoder:
     def __init__(self, source: Source, live: bool | None) -> None:
         self._source, self._opened, url = source, time.monotonic(), source.kind == "url"
         options = {"rtsp_flags": "prefer_tcp"}  # UDP loses packets
+        options["resync_size"] = str(2**31 - 1)  # bytes; in MPEG-TS, FFmpeg would give up after a 64 KB hole
         if live or (url and live is None):
             options["analyzeduration"] = "500000"  # microseconds; FFmpeg would watch for five seconds first
         try:

@@ -108,6 +108,14 @@ def test_a_zeroed_middle_is_named_and_the_rest_is_read(tmp_path, suffix, codec):
     assert suffix == "avi" or frames[-1][0] == pytest.approx(seconds)  # an AVI's times are a count of frames
 
 
+def test_a_transport_stream_is_read_on_after_a_large_hole(tmp_path):
+    path = encode(tmp_path / "a.ts", noise(100))
+    content, last = path.read_bytes(), read(path)[-1][1]
+    path.write_bytes(content[: len(content) // 3] + bytes(200_000) + content[len(content) // 2 :])
+    frames = read_damaged(path, r"is damaged (at|between) 1\.\d s")
+    assert len(frames) > 70 and (frames[-1][1] == last).all()
+
+
 @pytest.mark.parametrize(("suffix", "codec"), [("mkv", "mjpeg"), ("ts", "libx264")])
 def test_whole_packets_that_are_lost_are_noticed(tmp_path, suffix, codec):
     """The decoder sees nothing wrong, since every frame here is a keyframe."""
