@@ -5,6 +5,8 @@ import os
 import re
 import struct
 import warnings
+import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -44,6 +46,7 @@ _TO_BGR = {
 }
 _WANTED = "a path, encoded bytes, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4)"
 _LIMIT = f"the limit is {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
+_END_MARKER = b"\xff\xd9"  # of a JPEG
 _BAND_PIXELS = 1 << 17
 
 
@@ -150,6 +153,8 @@ def _why_not_opened(file: IO[bytes]) -> str:
 
 
 def _is_16_bit_colour(image: ImageFile.ImageFile, name: str) -> bool:
+    if image.format == "PPM":
+        return image.tile[0].args == ("RGB", 65535)
     tags = getattr(image, "tag_v2", {})
     if tags.get(_PLANAR) != 2:
         return any(_16_BIT_COLOUR.search(str(tile.args)) for tile in image.tile[:1])
@@ -176,10 +181,34 @@ def _forgive_missing_end_marker(image: JpegImageFile) -> None:
     """The decoder reads 8 bytes ahead unless it meets that marker, so it is given 8 bytes of filling.
 
     Adding the marker itself would make it fill any cut-off picture with gray, and report nothing.
+    A progressive file gives no picture without the marker, so it gets one if its last scan is whole.
     """
-    file, filling = image.fp, [b"", b"\xff\x00" * 8]
+    file = image.fp
     assert file
-    image.load_read = lambda size: file.read(size) or filling.pop()  # type: ignore[method-assign, assignment]
+
+    def endings() -> Iterator[bytes]:
+        if not image.info.get("progressive"):
+            yield b"\xff\x00" * 8
+        elif _last_scan_is_whole(file):
+            yield _END_MARKER
+
+    ending = endings()
+    image.load_read = lambda size: file.read(size) or next(ending, b"")  # type: ignore[method-assign, assignment]
+
+
+def _last_scan_is_whole(file: IO[bytes]) -> bool:
+    """Whether the file ends in a scan of the finest detail, which further bytes would not change."""
+    file.seek(0)
+    content = file.read().rstrip(b"\xff")
+    scan = content[content.rindex(b"\xff\xda") :]
+    end = int.from_bytes(scan[2:4], "big") + 2  # of its header, which closes with its last frequency and bit
+    if len(scan) < end or scan[end - 2] != 63 or scan[end - 1] & 15 or b"\xff\xc4" in scan:
+        return False  # a coarser scan, or one that is followed by the next one's Huffman table
+    first, second = (
+        zlib.crc32(Image.open(io.BytesIO(content + filling + _END_MARKER), formats=["JPEG"]).tobytes())
+        for filling in (b"", b"\x55" * 64)
+    )
+    return first == second
 
 
 def _from_pillow(image: Image.Image, name: str, in_place: bool = False) -> np.ndarray:

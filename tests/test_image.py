@@ -180,6 +180,10 @@ def test_a_float_tiff_is_read_if_gray_and_else_told_why_not(bgr):
         load_image(cv2.imencode(".tiff", np.float32(bgr / 255), plain)[1].tobytes())
 
 
+def test_10_bit_colour_in_a_16_bit_ppm(bgr):
+    assert_close(load_image(cv2.imencode(".ppm", sensor(bgr, 10))[1].tobytes()), bgr, 1)
+
+
 def test_a_10_bit_heic_in_tiles(bgr):
     file = io.BytesIO()
     pixels = sensor(bgr[..., ::-1], 16).tobytes()
@@ -189,7 +193,9 @@ def test_a_10_bit_heic_in_tiles(bgr):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
-@pytest.mark.parametrize("options", [{}, {"optimize": True, "quality": 98}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize(
+    "options", [{}, {"optimize": True, "quality": 98}, {"restart_marker_rows": 1}, {"progressive": True}]
+)
 def test_a_jpeg_may_lack_its_end_marker_but_not_its_picture(picture, mode, options):
     for width in range(120, 130):  # the last block ends on different bits
         content = encoded(picture.crop((0, 0, width, 90)).convert(mode), "JPEG", **options)
@@ -208,7 +214,8 @@ def test_running_out_of_memory_is_not_called_a_bad_file(picture, monkeypatch):
 
 def test_a_cut_off_progressive_jpeg_is_refused(picture):
     content = encoded(picture, "JPEG", progressive=True)
-    for size in (len(content) - 50, len(content) // 2, content.rindex(b"\xff\xda")):
+    after_a_coarse_scan = content.index(b"\xff\xc4", content.index(b"\xff\xda"))
+    for size in (len(content) - 50, len(content) // 2, content.rindex(b"\xff\xda"), after_a_coarse_scan):
         with pytest.raises(InputError, match="truncated"):
             load_image(content[:size])
 
