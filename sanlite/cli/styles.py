@@ -1,14 +1,17 @@
 """`sanlite styles`"""
 
-from contextlib import ExitStack
+import json
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
 
 from sanlite.errors import InputError
-from sanlite.files import claim_folder
+from sanlite.files import atomic, checksum, claim_folder
+from sanlite.formats.paths import walk
 
 _STYLES = ("light", "gray", "sketch")  # named here so that --help needs no torch
+_SOURCES = ".sanlite-sources"  # in each style's folder: the checksum of what each file was made from
 
 
 @click.command()
@@ -32,8 +35,30 @@ def command(source: Path, out: Path, styles: tuple[str, ...]) -> None:
     with ExitStack() as stack:
         for style in dict.fromkeys(styles):
             stack.enter_context(claim_folder(out / style))
+        _remove_outdated(source, [out / style for style in styles])
         failures = write_styles(source, out, styles)
     for failure in failures:
         click.echo(failure, err=True)
     if failures:
         raise InputError(f"{len(failures)} of the files could not be styled; the rest are in {out}")
+
+
+def _remove_outdated(source: Path, folders: list[Path]) -> None:
+    """A second run keeps files that are newer than their source, so remove those made from another file."""
+    here = source.resolve()
+    overlaps = any(
+        here.is_relative_to(one.resolve()) or one.resolve().is_relative_to(here) for one in folders
+    )
+    if overlaps or not source.is_dir():  # refused next, and the source must stay as it is
+        return
+    files = (folder / name for folder, names in walk(source) for name in names)
+    now = {path.relative_to(source).as_posix(): checksum(path) for path in files}
+    for folder in folders if now else ():
+        before = {}
+        with suppress(FileNotFoundError):
+            before = json.loads((folder / _SOURCES).read_text())
+        for name, crc in now.items():
+            if crc is not None and before.get(name, crc) != crc:
+                (folder / name).unlink(missing_ok=True)
+        with atomic(folder / _SOURCES) as temporary:
+            temporary.write_text(json.dumps(before | now))

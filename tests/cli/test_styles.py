@@ -90,3 +90,15 @@ def test_nothing_to_style_is_an_error(tmp_path):
     (tmp_path / "empty").mkdir()
     assert "holds no images" in styles(tmp_path / "empty", tmp_path / "out").output
     assert "not a folder" in styles(tmp_path / "missing", tmp_path / "out").output
+
+
+def test_an_older_source_with_the_same_names_replaces_the_first_ones_pictures(source, tmp_path, portrait):
+    other = tmp_path / "other" / "tëst"
+    other.mkdir(parents=True)
+    Image.fromarray(portrait[:50, :70]).save(other / "a.PNG")
+    write_pts(other / "a.pts", np.ones((5, 2)))
+    for folder in (source, other.parent):
+        assert styles(folder, tmp_path / "out", "--style", "gray").exit_code == 0
+    (face,) = read_annotations(tmp_path / "out/gray")
+    assert read_image(face.image).shape == (50, 70, 3)
+    np.testing.assert_array_equal(face.points, np.ones((5, 2)))
