@@ -83,7 +83,8 @@ def test_a_second_job_is_refused_and_a_rerun_clears_what_a_kill_left(name):
     assert any(path.name.startswith(".partial-") for path in hidden())
     rerun = CliRunner().invoke(main, COMMANDS[name].split())
     assert rerun.exit_code == 0, rerun.output
-    assert not hidden() and os.listdir("out")
+    kept = [".sanlite-sources"] if name == "styles" else []  # part of its output
+    assert [path.name for path in hidden()] == kept and os.listdir("out")
 
 
 @pytest.mark.slow
