@@ -108,7 +108,8 @@ def test_measures_and_pictures_read_it_as_they_read_the_68(tiny, portrait):
     whole = tiny.predict(portrait)
     plain = Faces(whole.points[:, KEPT], whole.scores[:, KEPT], whole.boxes, whole.confidence)
     own = plain.in_scheme(read_scheme({"scheme": "custom", "count": len(KEPT), **SCHEME}))
-    assert np.array_equal(sanlite.eye_openness(own), sanlite.eye_openness(whole))
+    # An own scheme has no head pose to correct by.
+    assert np.array_equal(sanlite.eye_openness(own), sanlite.eye_openness(whole, frontal=False))
     assert np.array_equal(sanlite.align(portrait, own), sanlite.align(portrait, whole))
     assert np.array_equal(sanlite.regions(own)["left_eye"], sanlite.regions(whole)["left_eye"])
     assert sanlite.mouth_openness(own) == pytest.approx(sanlite.mouth_openness(whole), rel=0.3)
