@@ -27,6 +27,11 @@ from sanlite.pipeline.checks import check_landmarks
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Detector).parameters.items()}
 _WHERE_IT_RUNS = ("model", "finder", "backend", "device", "threads")  # free to change; bundles go by digest
+# The shipped models' digests in earlier releases. An upgrade replaces their weights, but must not cost a job.
+_EARLIER_MODELS = {
+    "a1916511a9c5a915df1f73bc9444de4f06ea06248b7928500fb911aaf384399b": "san",
+    "55e3db94c14b0f887e16306be488a726cb73c85ec19bac89267ea7450c135faf": "san-tiny",
+}
 
 
 @dataclass
@@ -51,6 +56,10 @@ def run_job(
     with output.claim(), open_journal(output.journal) as journal, ExitStack() as stack:
         journal.plan(find_images(inputs, written))
         settings = _result_settings(bundle, request)
+        if not output.overwrite and _only_upgraded(journal.settings, settings):
+            name = bundle.meta["name"]
+            print(f"The job began with an earlier release's {name}; its results stay.", file=sys.stderr)
+            settings = journal.settings or settings
         fresh = journal.settings != settings
         _check(journal, inputs, request, output, settings)
         if not fresh:
@@ -95,6 +104,13 @@ def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
         "landmarks": request.landmarks and list(request.landmarks),
         "draw": request.drawings and str(request.drawings.resolve()),
     }
+
+
+def _only_upgraded(earlier: dict[str, Any] | None, settings: dict[str, Any]) -> bool:
+    """Whether a stopped job differs only by the weights that a shipped model had then."""
+    if not earlier or earlier == settings or earlier["model"] not in _EARLIER_MODELS:
+        return False
+    return {**earlier, "model": open_bundle(_EARLIER_MODELS[earlier["model"]]).digest} == settings
 
 
 def _check(

@@ -4,6 +4,8 @@ import json
 import os
 import pickle
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -97,6 +99,17 @@ def test_a_stopped_job_resumes(copy):
     resumed, whole = lines("stopped.jsonl"), lines("labels.jsonl")
     assert resumed[:4] == whole[:4]
     assert [(line["image"], len(line["faces"])) for line in resumed] == [(line["image"], 1) for line in whole]
+
+
+@pytest.mark.parametrize(("model", "other"), [("san", "san-tiny"), ("san-tiny", "san")])
+def test_a_stopped_job_of_a_shipped_model_resumes_with_its_present_weights(copy, model, other):
+    with closing(sqlite3.connect("stopped.jsonl.journal")) as journal, journal:
+        change = "UPDATE settings SET json = replace(json, ?, ?)"
+        journal.execute(change, [BUNDLE["digest"], MODELS[model]["digest"]])
+    words = [*JOB, "--out", "stopped.jsonl", "--model"]
+    assert "with another --model" in CliRunner().invoke(main, [*words, other]).output
+    assert "Labelled 6 images (4 from an earlier run)" in run(*words, model)
+    assert lines("stopped.jsonl")[:4] == lines("labels.jsonl")[:4]
 
 
 def test_a_stopped_job_gives_nothing_to_another_folder(copy):
