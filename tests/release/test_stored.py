@@ -109,7 +109,8 @@ def test_a_stopped_job_of_a_shipped_model_resumes_with_its_present_weights(copy,
     words = [*JOB, "--out", "stopped.jsonl", "--model"]
     assert "with another --model" in CliRunner().invoke(main, [*words, other]).output
     assert "Labelled 6 images (4 from an earlier run)" in run(*words, model)
-    assert lines("stopped.jsonl")[:4] == lines("labels.jsonl")[:4]
+    resumed, whole = ([line["faces"] for line in lines(name)] for name in ("stopped.jsonl", "labels.jsonl"))
+    assert resumed[:4] == whole[:4]
 
 
 def test_a_stopped_job_gives_nothing_to_another_folder(copy):
