@@ -71,6 +71,7 @@ class Options:
     layer_decay: float = 1.0  # each layer before it, relative to the next
     augment: dict[str, Any] = field(default_factory=dict)
     shape: dict[str, float] = field(default_factory=dict)  # the mix to fit a shape model on; none if empty
+    shape_augment: dict[str, Any] = field(default_factory=dict)  # laid over `augment` for that fit
 
 
 class LandmarkTask(Task):
@@ -161,6 +162,8 @@ class LandmarkTask(Task):
         self.options = self.read_options(Options, phase)
         self.augment = read_augment(self.options.augment, self.recipe.name, self.scheme)
         self.rows = self.examples.sampler(phase.mix)
+        for_shape = self.options.augment | self.options.shape_augment
+        self.shape_augment = read_augment(for_shape, self.recipe.name, self.scheme)
         self.eyes = eyes_of(self.scheme) if self.options.lids or self.augment.swap else []
         self.donors = Donors(self.examples.sampler(self.options.donors or phase.mix), self.eyes)
         for layer in self.net.modules():
@@ -268,7 +271,9 @@ class LandmarkTask(Task):
         options, found, truth = self.options, [], []
         faces = np.isin(self.examples.sources, list(options.shape)).sum()
         for part in rows(min(SHAPE_CROPS, 2 * int(faces))).split(64):
-            batch = self._draw(part)
+            batch = draw_batch(
+                self.examples, part, options.crop, options.size, self.shape_augment, 0.0, self.donors
+            )
             whole = batch.visible.all(1)
             found.append(self._peaks(self.net, batch.images)[whole])
             truth.append(batch.points[whole])
