@@ -131,7 +131,9 @@ class _Writer:
 
         count = kept.sum(0, 0).minimum(most)
         rows = _masked(logit, kept).top(most if self.fixed else count.maximum(1))
-        results = [points.transpose(0, 2, 1), scores, self.boxes(found, fitted), logit.op("Sigmoid")]
+        # ONNX Runtime's Sigmoid wavers near 1, so that sure faces would seem out of order.
+        confidence = 1 / (1 + (0 - logit).op("Exp"))
+        results = [points.transpose(0, 2, 1), scores, self.boxes(found, fitted), confidence]
         if self.fixed:  # rows past the count are zero
             results = [
                 one * mask for one, mask in zip(results, [kept.reshape(-1, 1, 1), *[kept] * 3], strict=True)
