@@ -15,12 +15,16 @@ def test_shipped_recipes_load_and_name_no_test_set(name):
 
 @pytest.mark.parametrize("name", shipped())
 def test_each_shipped_model_is_what_its_recipe_trains(name):
-    recipe, meta = load_recipe(name), open_bundle(name).meta
-    assert meta["training"]["steps"] == [phase.steps for phase in recipe.phases]
-    assert (meta["training"]["batch"], meta["training"]["sources"]) == (recipe.batch, recipe.sources)
+    meta = open_bundle(name).meta
+    recipe = last = load_recipe(name)
+    if name == "san":  # one recipe builds it, and another finishes it
+        last = load_recipe(f"{name}-finish")
+        assert last.start == f"{{runs}}/{recipe.name}" and not last.model
+    assert meta["training"]["steps"] == [phase.steps for phase in last.phases]
+    assert (meta["training"]["batch"], meta["training"]["sources"]) == (last.batch, last.sources)
     model = {"landmarks": meta.get("landmarks", {}).get("count"), **meta["architecture"]}
     assert recipe.model == {key: model[key] for key in recipe.model}
-    assert recipe.bundle == {key: meta[key] for key in recipe.bundle}
+    assert last.bundle == {key: meta[key] for key in last.bundle}
 
 
 def test_a_file_builds_on_its_base_but_brings_its_own_data(tmp_path):
