@@ -35,7 +35,6 @@ from sanlite.train.records import Count, Positive, Share, record
 from sanlite.train.shape import fit_shape, write_if_better
 from sanlite.train.task import Task, open_named, resolve
 
-CALIBRATION_CROPS = 256
 SHAPE_CROPS = 8000  # at most, and two for each face
 TEMPERATURE = 4.0  # a score is sigmoid(peak / TEMPERATURE)
 PAPER_SIGMA = 4.0  # crop pixels
@@ -69,6 +68,7 @@ class Options:
     turned: Share = 0.02  # share of faces on their side or head, which the face head rejects
     backbone_rate: float = 1.0  # a transformer's last layer, relative to the phase's rate
     layer_decay: float = 1.0  # each layer before it, relative to the next
+    calibration: Count = 256  # training crops that set the int8 ranges
     augment: dict[str, Any] = field(default_factory=dict)
     shape: dict[str, float] = field(default_factory=dict)  # the mix to fit a shape model on; none if empty
     shape_augment: dict[str, Any] = field(default_factory=dict)  # laid over `augment` for that fit
@@ -263,7 +263,7 @@ class LandmarkTask(Task):
     def calibration(self) -> np.ndarray:
         """Training crops that set the int8 ranges."""
         torch.manual_seed(self.recipe.seed)
-        return as_pixels(self._draw(self.rows(CALIBRATION_CROPS)).images).cpu().numpy()
+        return as_pixels(self._draw(self.rows(self.options.calibration)).images).cpu().numpy()
 
     def _shape(self, rows: Sampler) -> np.ndarray:
         """The shape model, from the network's errors on crops like those of the last phase."""
