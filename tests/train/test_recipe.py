@@ -17,7 +17,7 @@ def test_shipped_recipes_load_and_name_no_test_set(name):
 def test_each_shipped_model_is_what_its_recipe_trains(name):
     meta = open_bundle(name).meta
     recipe = last = load_recipe(name)
-    if name == "san":  # one recipe builds it, and another finishes it
+    if meta["kind"] == "san":  # one recipe builds it, and another finishes it
         last = load_recipe(f"{name}-finish")
         assert last.start == f"{{runs}}/{recipe.name}" and not last.model
     assert meta["training"]["steps"] == [phase.steps for phase in last.phases]
