@@ -42,9 +42,11 @@ inline uint8x8_t to_bytes(Floats low, Floats high) {
     return vqmovun_s16(vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(low)), vqmovn_s32(vcvtnq_s32_f32(high))));
 }
 
-inline void store_bytes(uint8_t* to, const Floats (&values)[4]) {
+inline void store_bytes(uint8_t* to, const Floats* values) {
     vst1q_u8(to, vcombine_u8(to_bytes(values[0], values[1]), to_bytes(values[2], values[3])));
 }
+
+inline Ints pinned(Ints vector) { return vector; }  // the assembly below does that already
 
 // Both sides of sdot are signed. Flipping the inputs' top bits takes 128 off them, and the biases make up for it.
 inline Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {

@@ -9,11 +9,6 @@ namespace {
 
 bool supported() { return __builtin_cpu_supports("avx2"); }
 
-// Winograd's weights are eight times as large, and on small, wide maps reading them costs more than it saves.
-Method method(Int pixels, Int channels) {
-    return pixels >= (channels > 96 ? 256 : 64) ? Method::winograd : Method::direct;
-}
-
 BEGIN_TARGET("avx2")
 #include "vector_256.h"
 
@@ -35,7 +30,7 @@ END_TARGET
 
 }  // namespace
 
-const Kernels AVX2 = {"avx2", supported, method, false, convolve, add, crop_avx2, decode};
+const Kernels AVX2 = {"avx2", supported, winograd_unless_small, false, convolve, add, crop_avx2, decode};
 
 }  // namespace sanlite
 #endif

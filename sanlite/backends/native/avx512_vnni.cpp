@@ -12,9 +12,6 @@ namespace {
 
 bool supported() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
 
-// Products of 16 bits run at half the rate of those of 8, so Winograd's method gains only on wide layers.
-Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd : Method::direct; }
-
 BEGIN_TARGET("avx512f,avx512bw,avx512vnni")
 using Ints = uint32_t __attribute__((vector_size(64)));
 using SignedInts = int32_t __attribute__((vector_size(64)));
@@ -36,16 +33,16 @@ inline Shorts widen_to_shorts(const uint8_t* bytes) {
     return Shorts(_mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes))));
 }
 
-inline void store_bytes(uint8_t* to, const Floats (&values)[1]) {
+inline void store_bytes(uint8_t* to, const Floats* values) {
     // A float beyond 2^31 converts to 2^31, which narrows to 255 like any other large number.
     const __m512i ints = _mm512_cvtps_epi32(max(values[0], Floats{}));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtusepi32_epi8(ints));
 }
 
-// Without this, GCC copies every sum to a second register in each step.
-inline Ints pinned(Ints sums) {
-    asm("" : "+v"(sums));
-    return sums;
+// Keeps a vector in its register. Without this, GCC copies the sums in each step, and reloads the weights.
+inline Ints pinned(Ints vector) {
+    asm("" : "+v"(vector));
+    return vector;
 }
 
 inline Ints dot_shorts(Ints sums, Ints inputs, Ints weights) {
@@ -63,7 +60,7 @@ END_TARGET
 
 }  // namespace
 
-const Kernels AVX512_VNNI = {"avx512-vnni", supported, method, false, convolve, add, crop_avx2, decode};
+const Kernels AVX512_VNNI = {"avx512-vnni", supported, winograd_unless_small, false, convolve, add, crop_avx2, decode};
 
 }  // namespace sanlite
 #endif

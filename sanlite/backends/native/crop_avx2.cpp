@@ -86,6 +86,7 @@ void halve(const Frame frame, const Tensor output) {
     for (Int row = 0; row < output.height; ++row) {
         for (Int column = 0; column < output.width; column += 8) {
             const uint8_t *top = frame.data + 2 * row * stride + 6 * column, *bottom = top + stride;
+            for (const uint8_t* from : {top, bottom}) __builtin_prefetch(from + 4 * stride);
             constexpr int64_t LOW = 0x0502'0401'0300, HIGH = 0x0906'0805'0704;
             store_pixels(output.at(row, column), _mm256_add_epi16(add_pairs(top, LOW), add_pairs(bottom, LOW)),
                          _mm256_add_epi16(add_pairs(top + 8, HIGH), add_pairs(bottom + 8, HIGH)), 32768 / 4);

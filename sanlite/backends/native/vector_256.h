@@ -19,7 +19,7 @@ inline Shorts widen_to_shorts(const uint8_t* bytes) {
     return Shorts(_mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes))));
 }
 
-inline void store_bytes(uint8_t* to, const Floats (&values)[2]) {
+inline void store_bytes(uint8_t* to, const Floats* values) {
     const __m256 most = _mm256_set1_ps(255);  // a float beyond 2^31 would convert to a negative number
     const __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(_mm256_min_ps(values[0], most)),
                                               _mm256_cvtps_epi32(_mm256_min_ps(values[1], most)));
@@ -27,8 +27,8 @@ inline void store_bytes(uint8_t* to, const Floats (&values)[2]) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_shuffle_epi32(bytes, _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
-// Without this, GCC copies every sum to a second register in each step.
-inline Ints pinned(Ints sums) {
-    asm("" : "+v"(sums));
-    return sums;
+// Keeps a vector in its register. Without this, GCC copies the sums in each step, and reloads the weights.
+inline Ints pinned(Ints vector) {
+    asm("" : "+v"(vector));
+    return vector;
 }

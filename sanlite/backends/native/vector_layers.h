@@ -29,15 +29,15 @@ INLINE void prefetch(const uint8_t*& from, Int bytes) {
 }
 
 // The heart of every convolution: 16 bytes of each pixel, four at a time, against each output channel's weights.
-template <Ints (*Dot)(Ints, Ints, Ints), Int Vectors>
-INLINE void accumulate(Ints (&sums)[TILE_PIXELS][Vectors], const uint8_t* input, Int across, Int down,
+template <Ints (*Dot)(Ints, Ints, Ints), Int Pixels, Int Vectors>
+INLINE void accumulate(Ints (&sums)[Pixels][Vectors], const uint8_t* input, Int across, Int down,
                        const uint8_t* weights, Int block_bytes) {
     UNROLLED for (Int step = 0; step < 4; ++step, input += 4, weights += STEP_BYTES) {
         Ints loaded[Vectors];
         UNROLLED for (Int v = 0; v < Vectors; ++v) {
-            loaded[v] = load<Ints>(weights + v / PARTS * block_bytes + v % PARTS * LANES * 4);
+            loaded[v] = pinned(load<Ints>(weights + v / PARTS * block_bytes + v % PARTS * LANES * 4));
         }
-        UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
+        UNROLLED for (Int p = 0; p < Pixels; ++p) {
             const Ints four = Ints{} + load<uint32_t>(input + p / 4 * down + p % 4 * across);
             UNROLLED for (Int v = 0; v < Vectors; ++v) sums[p][v] = Dot(sums[p][v], four, loaded[v]);
         }
@@ -61,44 +61,41 @@ INLINE void accumulate_bytes(Sum (&sums)[TILE_PIXELS][Vectors], const uint8_t* i
     }
 }
 
-// Scales one block of a pixel's sums, adds the addend, and stores the result.
-struct Output {
-    Tensor tensor, addend;
-    bool floats;
-    float addend_scale, offset;
-    const float* scales;
-
-    explicit Output(const Operands& layer)
-        : tensor(layer.output),
-          addend(layer.addend),
-          floats(layer.float_output),
-          addend_scale(layer.addend_scale),
-          offset(layer.offset),
-          scales(layer.scales) {}
-
-    INLINE void write(Int y, Int x, Int channel, const Ints* sums) const {
-        Floats values[PARTS];
-        UNROLLED for (Int v = 0; v < PARTS; ++v) {
-            values[v] = to_floats(sums[v]) * load<Floats>(scales + channel + v * LANES) + offset;
-        }
-        if (addend.data) {
-            UNROLLED for (Int v = 0; v < PARTS; ++v) {
-                values[v] += to_floats(widen_to_ints(addend.at(y, x) + channel + v * LANES)) * addend_scale;
+// Scales the sums of four pixels in a row, adds the addend, and stores the result.
+template <Int Vectors>
+INLINE void write_row(const Operands& layer, Int y, Int x, Int channel, const Ints (*sums)[Vectors]) {
+    Floats values[4][Vectors];
+    UNROLLED for (Int v = 0; v < Vectors; ++v) {
+        const Floats scales = load<Floats>(layer.scales + channel + v * LANES);
+        UNROLLED for (Int p = 0; p < 4; ++p) values[p][v] = to_floats(sums[p][v]) * scales + layer.offset;
+    }
+    if (layer.addend.data) {
+        const uint8_t* from = layer.addend.at(y, x) + channel;
+        UNROLLED for (Int p = 0; p < 4; ++p, from += layer.addend.pixel) {
+            UNROLLED for (Int v = 0; v < Vectors; ++v) {
+                values[p][v] += to_floats(widen_to_ints(from + v * LANES)) * layer.addend_scale;
             }
         }
-        if (floats) {
-            UNROLLED for (Int v = 0; v < PARTS; ++v) store(tensor.at(y, x) + 4 * (channel + v * LANES), values[v]);
-        } else {
-            store_bytes(tensor.at(y, x) + channel, values);
+    }
+    uint8_t* to = layer.output.at(y, x);
+    const Int pixel = layer.output.pixel;
+    if (layer.float_output) {
+        UNROLLED for (Int p = 0; p < 4; ++p, to += pixel) {
+            UNROLLED for (Int v = 0; v < Vectors; ++v) store(to + 4 * (channel + v * LANES), values[p][v]);
+        }
+    } else {
+        UNROLLED for (Int p = 0; p < 4; ++p, to += pixel) {
+            UNROLLED for (Int b = 0; b < Vectors / PARTS; ++b)
+                store_bytes(to + channel + b * BLOCK, &values[p][b * PARTS]);
         }
     }
-};
+}
 
 // `Blocks` blocks of output channels, from `channel` on. Their weights stay in the first cache meanwhile.
 template <Int Blocks>
 void convolve_direct(const Operands& layer, Int channel) {
     constexpr Int VECTORS = Blocks * PARTS;
-    const Output output(layer);
+    const Tensor output = layer.output;
     const Int pad = layer.kernel == 3 ? 1 : 0, stride = layer.stride;
 
     // A window is a few runs of bytes: the rows of one input, or a pixel of each of several.
@@ -117,11 +114,11 @@ void convolve_direct(const Operands& layer, Int channel) {
     }
     const uint8_t* first_weights = layer.weights + channel / BLOCK * block_bytes;
     const uint8_t* next = first_weights + Blocks * block_bytes;
-    const Int passes = round_up(output.tensor.height, TILE_ROWS) * round_up(output.tensor.width, 4) / TILE_PIXELS;
+    const Int passes = round_up(output.height, TILE_ROWS) * round_up(output.width, 4) / TILE_PIXELS;
     const Int share = Blocks * block_bytes / passes / run_count / 64 * 64;
 
-    for (Int y = 0; y < output.tensor.height; y += TILE_ROWS) {
-        for (Int x = 0; x < output.tensor.width; x += 4) {
+    for (Int y = 0; y < output.height; y += TILE_ROWS) {
+        for (Int x = 0; x < output.width; x += 4) {
             Ints sums[TILE_PIXELS][VECTORS];
             UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
                 UNROLLED for (Int v = 0; v < VECTORS; ++v) sums[p][v] = load<Ints>(layer.biases + channel + v * LANES);
@@ -134,11 +131,7 @@ void convolve_direct(const Operands& layer, Int channel) {
                     accumulate_bytes(sums, input, run->across, run->down, weights, block_bytes);
                 }
             }
-            UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
-                UNROLLED for (Int b = 0; b < Blocks; ++b) {
-                    output.write(y + p / 4, x + p % 4, channel + b * BLOCK, &sums[p][b * PARTS]);
-                }
-            }
+            UNROLLED for (Int row = 0; row < TILE_ROWS; ++row) write_row(layer, y + row, x, channel, sums + 4 * row);
         }
     }
 }

@@ -5,6 +5,7 @@
 // the true sums, modulo 2^32, and that factor is divided out.
 
 constexpr Int SIDE = 4, N = 6, POSITIONS = N * N;
+constexpr Int AHEAD = 4096;  // bytes from the weights in use to those being fetched
 
 INLINE void transform_input(const Shorts (&d)[N], Shorts (&v)[N]) {
     const Shorts a = d[4] - (d[2] << 2), b = d[3] - (d[1] << 2), c = d[4] - d[2], e = d[3] - d[1];
@@ -44,7 +45,7 @@ INLINE void transform_window(const Tensor& input, Int y, Int x, uint8_t* to, Int
 }
 
 // From one block's products, [position][block], to the tile of outputs whose corner is (y, x).
-INLINE void write_tile(const Output& output, const uint32_t* biases, const Ints* products, Int y, Int x, Int channel) {
+INLINE void write_tile(const Operands& layer, const Ints* products, Int y, Int x, Int channel) {
     Ints half[SIDE][PARTS][N], line[N], result[SIDE];
     for (Int i = 0; i < N; ++i) {
         UNROLLED for (Int v = 0; v < PARTS; ++v) {
@@ -57,10 +58,31 @@ INLINE void write_tile(const Output& output, const uint32_t* biases, const Ints*
         Ints sums[SIDE][PARTS];
         UNROLLED for (Int v = 0; v < PARTS; ++v) {
             transform_output(half[j][v], result);
-            const Ints bias = load<Ints>(biases + channel + v * LANES);
+            const Ints bias = load<Ints>(layer.biases + channel + v * LANES);
             UNROLLED for (Int i = 0; i < SIDE; ++i) sums[i][v] = unscale(result[i]) + bias;
         }
-        UNROLLED for (Int i = 0; i < SIDE; ++i) output.write(y + j, x + i, channel, sums[i]);
+        write_row(layer, y + j, x, channel, sums);
+    }
+}
+
+// The products of `Tiles` tiles at one position. The first tiles fetch later weights, a little at each step.
+template <Int Tiles, Int Blocks>
+INLINE void multiply_tiles(const uint8_t* input, Int tile_bytes, Int bytes, const uint8_t* weights, bool first,
+                           Ints* products) {
+    constexpr Int VECTORS = Blocks * PARTS;
+    const Int block_bytes = POSITIONS * bytes * BLOCK;
+    Ints sums[Tiles][VECTORS] = {};
+    for (Int done = 0; done < bytes; done += 16, weights += 4 * STEP_BYTES) {
+        UNROLLED for (Int b = 0; b < Blocks; ++b) {
+            const uint8_t* later = weights + b * block_bytes + AHEAD;
+            if (first) prefetch(later, 4 * STEP_BYTES);
+        }
+        accumulate<dot_shorts>(sums, input + done, tile_bytes, 4 * tile_bytes, weights, block_bytes);
+    }
+    UNROLLED for (Int p = 0; p < Tiles; ++p) {
+        UNROLLED for (Int v = 0; v < VECTORS; ++v) {
+            products[(p * Blocks + v / PARTS) * POSITIONS * PARTS + v % PARTS] = sums[p][v];
+        }
     }
 }
 
@@ -68,25 +90,18 @@ INLINE void write_tile(const Output& output, const uint32_t* biases, const Ints*
 template <Int Blocks>
 void multiply(const uint8_t* windows, Int tiles, Int position_bytes, Int bytes, const uint8_t* weights,
               Ints* products) {
-    constexpr Int VECTORS = Blocks * PARTS;
-    const Int tile_bytes = POSITIONS * position_bytes, block_bytes = POSITIONS * bytes * BLOCK;
-    const Int share = bytes * BLOCK / (round_up(tiles, TILE_PIXELS) / TILE_PIXELS);
-    const uint8_t* next[Blocks];
-    UNROLLED for (Int b = 0; b < Blocks; ++b) next[b] = weights + b * block_bytes + 2 * bytes * BLOCK;
+    const Int tile_bytes = POSITIONS * position_bytes;
     for (Int position = 0; position < POSITIONS; ++position, weights += bytes * BLOCK) {
         for (Int tile = 0; tile < tiles; tile += TILE_PIXELS) {
-            UNROLLED for (Int b = 0; b < Blocks; ++b) prefetch(next[b], share);
-            Ints sums[TILE_PIXELS][VECTORS] = {};
             const uint8_t* input = windows + tile * tile_bytes + position * position_bytes;
-            for (Int done = 0; done < bytes; done += 16) {
-                accumulate<dot_shorts>(sums, input + done, tile_bytes, 4 * tile_bytes, weights + done * BLOCK,
-                                       block_bytes);
-            }
-            UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
-                UNROLLED for (Int v = 0; v < VECTORS; ++v) {
-                    products[(((tile + p) * Blocks + v / PARTS) * POSITIONS + position) * PARTS + v % PARTS] =
-                        sums[p][v];
-                }
+            Ints* to = products + (tile * Blocks * POSITIONS + position) * PARTS;
+            const Int now = std::min(TILE_PIXELS, tiles - tile);
+            if (now > 6) {
+                multiply_tiles<8, Blocks>(input, tile_bytes, bytes, weights, tile == 0, to);
+            } else if (now > 4) {
+                multiply_tiles<6, Blocks>(input, tile_bytes, bytes, weights, tile == 0, to);
+            } else {
+                multiply_tiles<4, Blocks>(input, tile_bytes, bytes, weights, tile == 0, to);
             }
         }
     }
@@ -94,7 +109,6 @@ void multiply(const uint8_t* windows, Int tiles, Int position_bytes, Int bytes, 
 
 void convolve_winograd(const Operands& layer) {
     const Tensor input = layer.inputs[0];
-    const Output output(layer);
     const Int columns = round_up(input.width, SIDE) / SIDE, total = round_up(input.height, SIDE) / SIDE * columns;
     const Int batches = round_up(total, MAX_TILES) / MAX_TILES;
     const Int batch = round_up(round_up(total, batches) / batches, TILE_PIXELS);
@@ -111,8 +125,8 @@ void convolve_winograd(const Operands& layer) {
             transform_window(input, ys[tile] - 1, xs[tile] - 1, windows + tile * POSITIONS * position_bytes,
                              position_bytes);
         }
-        for (Int channel = 0; channel < output.tensor.channels;) {
-            const Int blocks = next_blocks(output.tensor.channels - channel);
+        for (Int channel = 0; channel < layer.output.channels;) {
+            const Int blocks = next_blocks(layer.output.channels - channel);
             const uint8_t* weights = layer.weights + channel * POSITIONS * bytes;
             if (blocks == 1) multiply<1>(windows, tiles, position_bytes, bytes, weights, products);
             if constexpr (TILE_BLOCKS == MAX_BLOCKS) {
@@ -121,8 +135,8 @@ void convolve_winograd(const Operands& layer) {
             }
             for (Int tile = 0; tile < tiles; ++tile) {
                 for (Int b = 0; b < blocks; ++b) {
-                    write_tile(output, layer.biases, products + (tile * blocks + b) * POSITIONS * PARTS, ys[tile],
-                               xs[tile], channel + b * BLOCK);
+                    write_tile(layer, products + (tile * blocks + b) * POSITIONS * PARTS, ys[tile], xs[tile],
+                               channel + b * BLOCK);
                 }
             }
             channel += blocks * BLOCK;
