@@ -133,19 +133,19 @@ def draw_batch(
     points = to_crop(transforms, examples.points[rows, flips.long()])
     visible = examples.visible[rows, flips.long()]
     if settings.swap and donors:
-        some = _pick(images, settings.swap)
+        some = pick(images, settings.swap)
         images[some], points[some] = swap_eyes(images[some], points[some], visible[some], examples, donors)
     if settings.cut:
-        some = _pick(images, settings.cut)
+        some = pick(images, settings.cut)
         images[some] *= _tight_cut(examples.tight[rows[some]], transforms[some], size)
     if settings.bend:
-        bent = _pick(images, settings.bend)
+        bent = pick(images, settings.bend)
         images[bent], points[bent] = bend(images[bent], points[bent])
     covered = occlude(images, points, examples.bank, settings.occlude)
     return Batch(change_look(images, settings), points, visible, covered)
 
 
-def _pick(images: Tensor, share: float) -> Tensor:
+def pick(images: Tensor, share: float) -> Tensor:
     """A random share of the batch. Its size is fixed, as a CUDA graph needs, and is never 0 by rounding."""
     return torch.rand(len(images), device=images.device).argsort()[: math.ceil(share * len(images))]
 
@@ -160,19 +160,23 @@ def _tight_cut(boxes: Tensor, transforms: Tensor, size: int) -> Tensor:
     return (away.abs().amax(2) < half).view(-1, 1, size, size)
 
 
+def textures(bank: Bank, like: Tensor) -> Tensor:
+    """Enlarged pieces of random pictures, in the shape of `like`."""
+    count, size = len(like), like.shape[3]
+    ids = torch.randint(len(bank), (count,), device=like.device)
+    zoom = uniform(-2.5, 0, count, 1, like=like).exp().expand(-1, 2) * 128 / size
+    places = uniform(0.1, 0.9, count, 2, like=like) * bank.sizes[ids]
+    return bank.sample(ids, affines(places, zoom, uniform(1, 2 * math.pi - 1, count, like=like), size), size)
+
+
 def occlude(images: Tensor, points: Tensor, bank: Bank, share: float) -> Tensor:
     """Paste pieces of other pictures, in place, and return which points they cover."""
     covered = torch.zeros_like(points[..., 0], dtype=torch.bool)
-    rows, size = _pick(images, share), images.shape[3]
+    rows, size = pick(images, share), images.shape[3]
     count = len(rows)
     if not count:
         return covered
-    ids = torch.randint(len(bank), (count,), device=images.device)
-    zoom = uniform(-2.5, 0, count, 1, like=images).exp().expand(-1, 2) * 128 / size
-    places = uniform(0.1, 0.9, count, 2, like=images) * bank.sizes[ids]
-    texture = bank.sample(
-        ids, affines(places, zoom, uniform(1, 2 * math.pi - 1, count, like=images), size), size
-    )
+    texture = textures(bank, images[rows])
     # One in six is the picture's edge instead: black, straight, and cutting off a side of the face.
     edge = chance(1 / 6, rows)[:, None]
     angle = uniform(0, 2 * math.pi, count, like=images)
@@ -204,7 +208,7 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
     ]
     for share, change in changes:
         if share:
-            rows = _pick(images, share)
+            rows = pick(images, share)
             images[rows] = change(images[rows])
     if settings.styles:
         filters: list[Filter] = [
@@ -212,15 +216,15 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
             *(partial(_sketched_larger, zoom=zoom) for zoom in (1.4, 1.8)),
         ]
         for rows, change in zip(
-            _pick(images, settings.styles).tensor_split(len(filters)), filters, strict=True
+            pick(images, settings.styles).tensor_split(len(filters)), filters, strict=True
         ):
             if len(rows):
                 images[rows] = change(images[rows])
     if settings.colour:
-        rows = _pick(images, settings.colour / 3)
+        rows = pick(images, settings.colour / 3)
         images[rows] = _noise(images[rows])
     if settings.dim:
-        rows = _pick(images, settings.dim)
+        rows = pick(images, settings.dim)
         images[rows] = _dim(images[rows])
     return images
 

@@ -1,29 +1,32 @@
 """Training the face finder on windows of scenes, with faces of every size and its own mistakes."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sanlite.errors import InputError
 from sanlite.evaluation.metrics import average_precision, box_sizes, match_boxes
 from sanlite.geometry import iou, tight_boxes
 from sanlite.nets.finder import Finder
 from sanlite.train import augment, mining
 from sanlite.train.augment import chance, read_augment, uniform
-from sanlite.train.bank import Bank, affines, as_pixels, to_crop
+from sanlite.train.bank import affines, as_pixels, to_crop
 from sanlite.train.data import Photo, held_out_photos, read_photos, read_sources
 from sanlite.train.examples import LANDMARK_BOX, Row, Sampler, load_rows, mix_sampler
 from sanlite.train.finder_loss import finder_loss
 from sanlite.train.recipe import Phase, Recipe
-from sanlite.train.records import Count, record
+from sanlite.train.records import Count, Share, record
 from sanlite.train.task import Task, resolve
+from sanlite.train.windows import TILE, Pyramid, as_mosaics, as_tiles, cover_mouths, fill_outside
 
 MOST_FACES = 64  # the largest of each scene; the rest of a crowd are too small to count
 SHARPEST = 11  # pixels in the photo; a smaller face, enlarged, is a smudge that would teach false alarms
-WIDEST_STEP = 2.2  # a single bilinear tap aliases beyond this
+WIDEST_STEP = 2.2  # photo pixels to a window's pixel; beyond it, most of the window would be empty
 CALIBRATION_WINDOWS = 128
 
 
@@ -36,7 +39,15 @@ class Model:
 class Options:
     scenes: str  # a list in WIDER's format
     size: Annotated[int, "a multiple of 32", lambda size: size and not size % 32] = 256
+    mosaics: Share = 0.0  # of a batch: made of small windows, each round a small face
+    masks: Share = 0.0  # of the windows: the face's mouth and nose are covered
     augment: dict[str, Any] = field(default_factory=dict)
+
+
+class Windows(NamedTuple):
+    images: Tensor
+    photos: Tensor
+    transforms: Tensor
 
 
 def _portrait(row: Row) -> Photo:
@@ -63,7 +74,7 @@ class FinderTask(Task):
         self.scenes = read_photos(resolve(self.options.scenes, data, out))
         rows = load_rows(read_sources(recipe.sources, 68, data, out), 256) if recipe.sources else []
         photos = self.scenes + [_portrait(row) for row in rows]
-        self.bank = Bank([photo.picture for photo in photos], device)
+        self.bank = Pyramid([photo.picture for photo in photos], device)
         is_scene = np.arange(len(photos)) < len(self.scenes)
         self.held_out = held_out_photos([photo.image for photo in photos], is_scene)
         boxes, valid = (
@@ -89,6 +100,8 @@ class FinderTask(Task):
     def begin(self, phase: Phase) -> None:
         self.options = self.read_options(Options, phase)
         self.augment = read_augment(self.options.augment, self.recipe.name)
+        if self.options.mosaics and self.options.size % TILE:
+            raise InputError(f"{self.recipe.name}: mosaics need an options.size that is a multiple of {TILE}")
         self.phase = phase
         self.draw: Sampler | None = None
 
@@ -109,11 +122,11 @@ class FinderTask(Task):
         self.anchor_anywhere = torch.from_numpy(kinds == "anywhere").to(self.device)
         return mix_sampler(kinds, ~self.held_out[photos], mix, self.device)
 
-    def _windows(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Augmented windows, their photos, and their transforms."""
+    def _windows(self, count: int, tiles: bool = False) -> Windows:
+        """Augmented windows of the recipe's size, or the tiles of mosaics."""
         if self.draw is None:  # mining waits for the weights that start the phase
             self.draw = self._gather_anchors()
-        rows, size = self.draw(count), self.options.size
+        rows, size = self.draw(count), TILE if tiles else self.options.size
         photos, boxes, anywhere = (
             self.anchor_photo[rows],
             self.anchor_box[rows],
@@ -121,12 +134,14 @@ class FinderTask(Task):
         )
         sides = boxes[:, 2:] - boxes[:, :2]
         side = sides.prod(1, keepdim=True).sqrt()
-        # The anchor shows at 13 pixels up to the whole window, but is never enlarged more than 2.5 times.
-        widest = (side / 13).clamp(0.7, WIDEST_STEP).log()
-        finest = torch.minimum((side / (1.15 * size)).clamp(min=0.4).log(), widest)
+        # The anchor shows at 13 pixels or more, and is never enlarged more than 2.5 times.
+        largest, widest_step = (0.6 * size, None) if tiles else (1.15 * size, WIDEST_STEP)
+        widest = (side / 13).clamp(0.7, widest_step).log()
+        finest = torch.minimum((side / largest).clamp(min=0.4).log(), widest)
+        # A tile may show a whole scene as a thumbnail, or every thumbnail would be a portrait.
         step = torch.where(
             anywhere,
-            uniform(-1.1, 0.6, count, 1, like=rows),
+            uniform(-1.1, 2.8 if tiles else 0.6, count, 1, like=rows),
             finest.lerp(widest, uniform(0, 1, count, 1, like=rows)),
         ).exp()
         play = torch.where(
@@ -140,22 +155,37 @@ class FinderTask(Task):
         steps = step * augment.random_stretch(self.augment, rows)
         steps = augment.mirrored(steps, chance(self.augment.flip, rows))
         transforms = affines(centres, steps, augment.random_roll(self.augment, rows), size)
-        return (
-            augment.change_look(self.bank.sample(photos, transforms, size), self.augment),
-            photos,
-            transforms,
-        )
+        images = self.bank.sample(photos, transforms, size)
+        if tiles:
+            images = fill_outside(images, self.bank)
+        if self.options.masks:
+            some = augment.pick(images, self.options.masks)
+            masked = cover_mouths(images[some], transforms[some], boxes[some], self.bank)
+            images[some] = torch.where(anywhere[some, :, None, None], images[some], masked)
+        return Windows(augment.change_look(images, self.augment), photos, transforms)
 
     def loss(self) -> Tensor:
-        images, photos, transforms = self._windows(self.recipe.batch)
+        batch, across = self.recipe.batch, self.options.size // TILE
+        mosaics = min(math.ceil(self.options.mosaics * batch), batch - 1)
+        whole = self._windows(batch - mosaics)
+        if not mosaics:
+            return self._loss(self._maps(whole.images), whole)
+        tiles = self._windows(mosaics * across**2, tiles=True)
+        maps = self._maps(torch.cat([whole.images, as_mosaics(tiles.images, across)]))
+        return self._loss(maps[:-mosaics], whole) + self._loss(as_tiles(maps[-mosaics:], across), tiles)
+
+    def _maps(self, images: Tensor) -> Tensor:
         with self.autocast():
-            maps = self.net(as_pixels(images))
+            return self.net(as_pixels(images)).float()
+
+    def _loss(self, maps: Tensor, windows: Windows) -> Tensor:
+        _, photos, transforms = windows
         boxes = self.boxes[photos]
         centres = to_crop(transforms, (boxes[..., :2] + boxes[..., 2:]) / 2)
         # A box keeps the face's own width and height, however the window is rolled.
         steps = transforms[:, None, :, :2].square().sum(2).sqrt()
         sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=0) / steps
-        return finder_loss(maps.float(), centres, sides, self.valid[photos], photos < len(self.scenes))
+        return finder_loss(maps, centres, sides, self.valid[photos], photos < len(self.scenes))
 
     def validate(self, net: Finder) -> float:
         """One minus the AP on held-out scenes at 320 pixels, counting the faces that show from 16 pixels."""
@@ -170,7 +200,7 @@ class FinderTask(Task):
 
     def calibration(self) -> np.ndarray:
         torch.manual_seed(self.recipe.seed)
-        return as_pixels(self._windows(CALIBRATION_WINDOWS)[0]).cpu().numpy()
+        return as_pixels(self._windows(CALIBRATION_WINDOWS).images).cpu().numpy()
 
     def write(self, folder: Path) -> None:
         self.save(
