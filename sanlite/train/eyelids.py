@@ -12,6 +12,7 @@ from sanlite.train.examples import Examples, Sampler
 
 # Where shut lids meet, from a model's upper lid (0) to its lower (1). The lashes lie nearer the lower.
 SEAM = 0.6
+NARROW = 0.17  # the mean gap between an eye's lids, over its width
 # The ellipse that a pasted eye fills, in eye widths: its radii, and how far above the corners its centre is.
 RADII, RAISED = (0.9, 0.58), 0.06
 SOLID = 0.65  # the share of those radii inside which nothing of the old eye shows
@@ -60,6 +61,13 @@ def close_lids(points: Tensor, eyes: list[Eye]) -> Tensor:
         left, right = (corner[:, None] for corner in eye.corners(points))
         points[:, eye.points] = torch.cat([left, seam, right, seam.flip(1)], dim=1)
     return points
+
+
+def has_narrow_eye(points: Tensor, eyes: list[Eye]) -> Tensor:
+    """(N,) from (N, K, 2) points: whether either eye squints, looks down or is shut."""
+    gaps = torch.stack([torch.sub(*eye.lids(points)).norm(dim=2).mean(1) for eye in eyes])
+    widths = torch.stack([torch.sub(*eye.corners(points)).norm(dim=1) for eye in eyes])
+    return (gaps < NARROW * widths).any(0)
 
 
 def gap_error(offsets: Tensor, visible: Tensor, eyes: list[Eye]) -> Tensor:

@@ -22,11 +22,11 @@ from sanlite.train.augment import box_centres, crop_sides, mirrored
 from sanlite.train.bank import affines, as_pixels, to_picture
 from sanlite.train.data import Face, read_sources
 from sanlite.train.examples import Examples, load_rows
-from sanlite.train.eyelids import close_lids, eyes_of
+from sanlite.train.eyelids import close_lids, eyes_of, has_narrow_eye
 from sanlite.train.losses import peaks
 from sanlite.train.recipe import Recipe
 from sanlite.train.records import Share, record
-from sanlite.train.task import open_named, resolve
+from sanlite.train.task import autocast, open_named, resolve
 
 # Scale and roll in radians of the crops that are averaged.
 VIEWS = ((1.0, 0.0), (0.94, 0.12), (1.06, -0.12), (1.06, 0.06), (0.94, -0.06))
@@ -41,6 +41,7 @@ class Options:
     smallest: float = 36.0  # pixels, of a face in those scenes
     least_score: Share = 0.5  # a face that had only a box is dropped below this mean score
     shut_eyes: str = ""  # a folder of pictures, each filled by a face with shut eyes: the source "shut-eyes"
+    narrow_eyes: str = ""  # a source whose faces with a nearly shut eye are also the source "narrow-eyes"
     views: _Views = 5  # of a face, and as many of its mirror image
 
 
@@ -81,8 +82,13 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
         images = np.array([Path(os.path.relpath(row.face.image, data)).as_posix() for row in rows])
         boxes = np.array([[np.nan] * 4 if row.face.box is None else row.face.box for row in rows], np.float32)
         points = np.round(points * 32) / 32  # a coarser fraction compresses, and is far below the error
-        with atomic(out / f"{name}.npz") as temporary:
-            np.savez_compressed(temporary, images=images[kept], points=points[kept], boxes=boxes[kept])
+        parts = {name: kept}
+        if name == options.narrow_eyes:  # written first, since the source's own file marks it as done
+            narrow = has_narrow_eye(torch.from_numpy(points[:, 0]), eyes_of(scheme)).numpy()
+            parts = {"narrow-eyes": kept & narrow, **parts}
+        for part, own in parts.items():
+            with atomic(out / f"{part}.npz") as temporary:
+                np.savez_compressed(temporary, images=images[own], points=points[own], boxes=boxes[own])
 
 
 def _whole_pictures(folder: Path) -> list[Face]:
@@ -105,7 +111,7 @@ def _label(
         flips = torch.full_like(rows, flip, dtype=torch.bool)
         steps = mirrored(crop_sides(boxes, teacher.meta["crop"]) * scale / size, flips)
         transforms = affines(box_centres(boxes), steps, torch.full_like(boxes[:, 0], roll), size)
-        with torch.autocast("cuda", torch.float16, enabled=rows.is_cuda):
+        with torch.autocast("cuda", torch.float16) if rows.is_cuda else autocast(rows.device):
             heatmaps = net(as_pixels(examples.bank.sample(examples.picture[rows], transforms, size)))[0]
         points, heights = peaks(heatmaps, size, teacher.meta["decode"]["factor"])
         return to_picture(transforms, points), scores_of(heights, teacher.meta["decode"])

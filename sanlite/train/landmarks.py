@@ -74,6 +74,11 @@ class Options:
     shape_augment: dict[str, Any] = field(default_factory=dict)  # laid over `augment` for that fit
 
 
+def _role(name: str) -> str:
+    """A weight's name, less the place of a head's last layer, which moves when a stage loses a block."""
+    return re.sub(r"\.head\.\d+\.(weight|bias)$", r".head.\1", name)
+
+
 class LandmarkTask(Task):
     net: SAN
 
@@ -129,11 +134,12 @@ class LandmarkTask(Task):
             net.load_backbone(partial(load_pretrained, source=options.pretrained))
         if start:
             # Layers whose shape depends on the number of landmarks start afresh when that number changes.
-            own, given = net.state_dict(), read_weights(start)
+            own = net.state_dict()
+            given = {_role(name): tensor for name, tensor in read_weights(start).items()}
             fitting = {
-                name: tensor
-                for name, tensor in given.items()
-                if name in own and own[name].shape == tensor.shape
+                name: given[_role(name)]
+                for name, tensor in own.items()
+                if _role(name) in given and given[_role(name)].shape == tensor.shape
             }
             if len(fitting) < min(len(own), len(given)) / 2:  # a model may grow, or lose stages
                 raise InputError(f"{self.recipe.start} is another architecture than the recipe's model")

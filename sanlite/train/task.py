@@ -28,6 +28,15 @@ def open_named(model: str, out: Path, *kinds: str) -> Bundle:
     return bundle
 
 
+def autocast(device: torch.device) -> torch.autocast:
+    """bf16 where the hardware has it; emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native, cache_enabled=False)
+
+
 class Task(nn.Module):
     """Subclasses set `net`, which the loop averages, validates and keeps the best of.
 
@@ -77,12 +86,7 @@ class Task(nn.Module):
         return 1.0
 
     def autocast(self) -> torch.autocast:
-        """bf16 where the hardware has it; emulated, it is slower than fp32."""
-        if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=native, cache_enabled=False)
+        return autocast(self.device)
 
     def save(self, folder: Path, kind: str, meta: dict[str, Any]) -> None:
         """Write the weights, with what every model.json records, `meta`, and the recipe's own fields."""

@@ -12,7 +12,7 @@ from sanlite.schemes import COFW29, IBUG68, WFLW98, scheme_for
 from sanlite.train.augment import Augment, change_look, draw_batch
 from sanlite.train.data import Face, read_sources
 from sanlite.train.examples import Examples, Row
-from sanlite.train.eyelids import Donors, close_lids, eyes_of, gap_error
+from sanlite.train.eyelids import Donors, close_lids, eyes_of, gap_error, has_narrow_eye
 from sanlite.train.loop import train
 from sanlite.train.recipe import load_recipe
 
@@ -55,6 +55,12 @@ def test_the_gap_error_ignores_a_shared_shift_and_unlabelled_lids():
     assert gap_error(offsets, visible, EYES) == pytest.approx(0.5, abs=0.01)
     visible[0, 41] = False
     assert gap_error(offsets, visible, EYES) < 0.011
+
+
+def test_one_shut_eye_makes_a_face_narrow_eyed(points):
+    face = torch.from_numpy(points[:1])
+    faces = torch.cat([face, close_lids(face, EYES[:1]), close_lids(face, EYES[1:])])
+    assert has_narrow_eye(faces, EYES).tolist() == [False, True, True]
 
 
 def test_a_swapped_eye_brings_its_pixels_and_its_labels(points, tmp_path):
@@ -102,6 +108,7 @@ def test_dim_light_darkens_its_share_and_adds_a_few_levels_of_noise():
 @pytest.mark.slow
 def test_the_finishing_recipes_run(toy_data, tmp_path):
     settings = ["sources={300w=['faces']}", "options.teacher=san-tiny", "options.shut_eyes=faces"]
+    settings += ["options.scenes=scenes.txt", "options.views=3"]
     train(load_recipe("finish-labels", settings), toy_data, tmp_path / "finish-labels", "cpu")
     labels = {name: [f"{{runs}}/finish-labels/{name}.npz"] for name in ("300w", "shut-eyes")}
     sources = read_sources(labels, 68, toy_data, tmp_path / "out")
@@ -116,6 +123,7 @@ def test_the_finishing_recipes_run(toy_data, tmp_path):
         "start=san-tiny",
     ]
     settings += ["options.scenes=scenes.txt", "options.finder=''", "options.shape={}", "export=false"]
+    settings += ["options.donors.narrow-eyes=0"]
     recipe = load_recipe("san-tiny-finish", [*settings, "batch=4", "phase=[{steps=2,rate=1e-3}]"])
     train(recipe, toy_data, tmp_path / "out", "cpu")
     before, after = (read_weights(open_bundle(model)) for model in ("san-tiny", tmp_path / "out"))
@@ -126,4 +134,4 @@ def test_the_finishing_recipes_run(toy_data, tmp_path):
 def test_a_folder_without_pictures_is_named(toy_data, tmp_path):
     settings = ["sources={300w=['faces']}", "options.teacher=san-tiny", "options.shut_eyes=gone"]
     with pytest.raises(InputError, match="gone: not a folder with pictures"):
-        train(load_recipe("finish-labels", settings), toy_data, tmp_path, "cpu")
+        train(load_recipe("eyes-labels", settings), toy_data, tmp_path, "cpu")

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
 from sanlite.formats.pts import read_pts
-from sanlite.nets.load import load_generators
+from sanlite.nets.load import load_generators, load_net
 from sanlite.schemes import scheme_for
 from sanlite.train.data import read_sources
 from sanlite.train.finder import FinderTask
@@ -40,7 +42,7 @@ class HostTraffic(TorchDispatchMode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["rejection", "eyes", "teacher", "squared", "finder"])
+@pytest.mark.parametrize("kind", ["rejection", "eyes", "teacher", "squared", "finder", "mosaics"])
 def test_a_step_reaches_every_weight_and_never_the_host(kind, toy_data, toy_recipe, tmp_path):
     settings = {
         "rejection": ["options.scenes=scenes.txt"],
@@ -52,12 +54,15 @@ def test_a_step_reaches_every_weight_and_never_the_host(kind, toy_data, toy_reci
         ],
         "teacher": [TEACHER, "model.face_head=false"],
         "squared": ["options.loss=squared", "model.face_head=false"],
+        "finder": [],
+        "mosaics": ["options.size=128", "options.mosaics=0.5", "options.masks=0.5"],
     }
-    if kind == "finder":
-        task = FinderTask(load_recipe("finder", FINDER), toy_data, tmp_path, CPU)
+    finder = kind in ("finder", "mosaics")
+    if finder:
+        task = FinderTask(load_recipe("finder", FINDER + settings[kind]), toy_data, tmp_path, CPU)
     else:
         task = LandmarkTask(load_recipe(toy_recipe, settings[kind]), toy_data, tmp_path, CPU)
-    (task if kind == "finder" else task.examples).bank.pack()
+    (task if finder else task.examples).bank.pack()
     task.begin(task.recipe.phases[0])
     task.loss()
     with HostTraffic() as traffic:
@@ -110,6 +115,15 @@ def test_the_finder_trains_and_exports(toy_data, tmp_path):
     train(load_recipe("finder", FINDER), toy_data, tmp_path, "cpu")
     bundle = open_bundle(tmp_path)
     assert bundle.kind == "finder" and bundle.has("model.int8.onnx")
+
+
+def test_a_stage_that_loses_a_block_keeps_its_last_layer(toy_data, toy_recipe, tmp_path):
+    stages = open_bundle("san").meta["architecture"]["stages"]
+    recipe = load_recipe(toy_recipe, ["start=san", "model={}"])
+    recipe = dataclasses.replace(recipe, model={"stages": [*stages[:-1], {**stages[-1], "blocks": 0}]})
+    heads = LandmarkTask(recipe, toy_data, tmp_path, CPU).net.stages[-1].head
+    whole = load_net(open_bundle("san")).stages[-1].head
+    assert len(heads) < len(whole) and torch.equal(heads[-1].weight, whole[-1].weight)
 
 
 def test_finder_loss_is_least_for_the_true_box():
