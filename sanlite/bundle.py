@@ -20,12 +20,13 @@ FLOAT_GRAPH = "model.onnx"
 INT8_GRAPH = "model.int8.onnx"
 RANGES = "ranges.json"
 AGGREGATE_GRAPH = "aggregate.onnx"  # only in bundles with generators
-OWN_FINDER = "built-finder"  # in a built folder: the finder's bundle, unless it is the shipped one
+OWN_FINDER = "built-finder"  # in a built folder: the bundle of the finder that its engine was made from
 LAYERS = "layers.npz"  # what the native backend runs
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the models inside the package; a checkout keeps them beside it.
 MODELS = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
+FIRST_FINDER = MODELS / "finder" / "0.1.0"  # that release's built folders hold its engine, but not its bundle
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,11 @@ def open_bundle(model: StrPath) -> Bundle:
 def open_finder(finder: StrPath | None, model: StrPath) -> Bundle:
     """The finder that was asked for, else the one that `sanlite build` put beside the model, else ours."""
     if finder is None:
-        built = _folder(model) / OWN_FINDER
-        finder = built if built.is_dir() else "finder"
+        folder = _folder(model)
+        if (folder / OWN_FINDER).is_dir():
+            finder = folder / OWN_FINDER
+        else:
+            finder = FIRST_FINDER if (folder / "finder.engine").exists() else "finder"
     bundle = open_bundle(finder)
     _ = bundle.finder  # refuses another kind
     return bundle

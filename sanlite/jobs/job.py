@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from sanlite.backends.cores import usable_cores
-from sanlite.bundle import Bundle, open_bundle, open_finder
+from sanlite.bundle import FIRST_FINDER, Bundle, open_bundle, open_finder
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.files import check_free, clear_partials
@@ -92,6 +92,7 @@ def run_job(
 def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
     """All that decides a job's results, as JSON values."""
     finder = open_finder(request.settings.get("finder"), bundle.folder).digest
+    ours = open_bundle("finder").digest, open_bundle(FIRST_FINDER).digest
     return {
         **{
             name: value
@@ -99,8 +100,8 @@ def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
             if name not in _WHERE_IT_RUNS
         },
         "model": bundle.digest,
-        # Left out for the shipped one, as in the journals of version 0.1.0.
-        **({} if finder == open_bundle("finder").digest else {"finder": finder}),
+        # Left out for a shipped one, as in the journals of version 0.1.0.
+        **({} if finder in ours else {"finder": finder}),
         "landmarks": request.landmarks and list(request.landmarks),
         "draw": request.drawings and str(request.drawings.resolve()),
     }

@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite import Detector, Faces
-from sanlite.bundle import open_bundle
+from sanlite.bundle import FIRST_FINDER, open_bundle
 from sanlite.cli.main import main
 from sanlite.formats import read_annotations
 from tests.release.record import JOB, OUTPUTS, PHOTO_TIME, STOPPED_RUN
@@ -78,6 +78,7 @@ def test_a_bundle_gives_the_same_points(settings, pixels):
 def test_a_model_keeps_its_digest_while_it_keeps_its_weights():
     """Journals, built folders and cached engines know a model, and the finder, by its digest."""
     assert open_bundle(RELEASE / "bundle").digest == BUNDLE["digest"]
+    assert open_bundle(FIRST_FINDER).digest == MODELS["finder"]["digest"]
     for name, released in MODELS.items():
         bundle = open_bundle(name)
         if bundle.meta["files"]["weights.safetensors"] == released["weights"]:

@@ -41,8 +41,7 @@ def build_folder(
         target, folder = _open_target(stack, library, device), stack.enter_context(atomic_folder(out))
         gpu = None if target is None else describe_gpu(target)
         _copy(bundle, folder)
-        if finder.digest != open_bundle("finder").digest:  # its engine serves no other
-            _copy(finder, folder / OWN_FINDER)
+        _copy(finder, folder / OWN_FINDER)  # its engine serves no other, and an upgrade may replace ours
         for spec in specs:
             log.warning("Building %s.engine with %s for %s.", spec.role, library.name, gpu or "RTX cards")
             record = {**spec.key(library, gpu), **spec.describe()}

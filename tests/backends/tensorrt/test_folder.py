@@ -1,12 +1,14 @@
 """`sanlite build` and opening what it wrote, against the stand-in engine and GPU."""
 
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
 
 from sanlite import Detector
 from sanlite.backends.tensorrt import cache
+from sanlite.bundle import FIRST_FINDER, OWN_FINDER
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
 from sanlite.evaluation.metrics import nme
@@ -18,7 +20,7 @@ def build(out, *options, model="san-tiny"):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(("decode", "output"), [("kernel", "heatmaps"), ("graph", "points")])
@@ -78,6 +80,17 @@ def test_a_folder_keeps_the_finder_that_it_was_built_with(standin, tmp_path, por
     with Detector(out, cache_dir=tmp_path / "cache") as detector:
         assert detector.backend.name == "tensorrt" and len(detector.predict(portrait)) == 0
     assert len(world.builds) == 4
+
+
+@pytest.mark.slow
+def test_a_folder_of_the_first_release_keeps_that_releases_finder(standin, tmp_path, portrait):
+    world, out = standin(), tmp_path / "built"
+    assert build(out, "--finder", str(FIRST_FINDER)).exit_code == 0
+    shutil.rmtree(out / OWN_FINDER)  # it wrote neither
+    (out / cache.CHECK).unlink()
+    with Detector(out, cache_dir=tmp_path / "cache") as detector:
+        assert detector.backend.name == "tensorrt" and len(detector.predict(portrait)) == 1
+    assert len(world.builds) == 2
 
 
 @pytest.mark.slow
