@@ -78,6 +78,7 @@ def fit(task: Task) -> None:
     task.to(task.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     rank = dist.get_rank() if dist.is_initialized() else 0
     average = copy.deepcopy(task.net).eval().requires_grad_(False)
+    first = copy.deepcopy(average) if task.recipe.keep_start else None
     checkpoint = Checkpoint(task, average)
     for phase in task.recipe.phases:
         task.begin(phase)  # a mistake in a late phase's settings shows now, not hours later
@@ -88,6 +89,8 @@ def fit(task: Task) -> None:
         _run_phase(task, task.recipe.phases[index], average, checkpoint, leader=rank == 0)
     if rank == 0:
         task.net.load_state_dict(checkpoint.best)
+        if first is not None:
+            _blend(task.net, first, task.recipe.keep_start)
         task.eval().write(task.out)
 
 

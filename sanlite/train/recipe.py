@@ -50,6 +50,7 @@ class Recipe:
     cuda_graph: bool = True
     export: bool = True  # False writes the weights without ONNX files
     start: str = ""  # a model to fine-tune
+    keep_start: Share = 0.0  # the share of the first weights that is mixed back into the last
     model: dict[str, Any] = field(default_factory=dict)  # the architecture
     bundle: dict[str, Any] = field(default_factory=dict)  # fields for model.json
     sources: dict[str, _Paths] = field(default_factory=dict)  # annotation paths, under the data folder

@@ -23,7 +23,7 @@ from sanlite.train.recipe import Recipe
 from sanlite.train.task import resolve
 
 _RECIPE, _DATA = f"{STATE_FOLDER}/recipe.json", f"{STATE_FOLDER}/data.json"
-_FREE_TO_CHANGE = ("bundle", "cuda_graph", "export", "validations")  # none of them alters a step
+_FREE_TO_CHANGE = ("bundle", "cuda_graph", "export", "keep_start", "validations")  # none alters a step
 _WORK = {"labels": "*.npz", "styles": "gray/*"}  # what shows that a task without a checkpoint has begun
 _DATA_OPTIONS = ("scenes", "shut_eyes", "folder")  # the options that name data, as sources do
 

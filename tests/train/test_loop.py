@@ -61,6 +61,20 @@ def test_a_killed_run_resumes_from_its_checkpoint(toy_data, toy_recipe, tmp_path
     assert open_bundle(tmp_path).meta["training"]["steps"] == [8]
 
 
+def test_keep_start_mixes_the_starting_weights_back_in(toy_data, toy_recipe, tmp_path):
+    train(load_recipe(toy_recipe), toy_data, tmp_path / "first", "cpu")
+    tuning = [f"start='{tmp_path / 'first'}'", "seed=1"]
+    train(load_recipe(toy_recipe, tuning), toy_data, tmp_path / "tuned", "cpu")
+    first, tuned = (read_weights(open_bundle(tmp_path / name)) for name in ("first", "tuned"))
+    # A finished run takes another share without another step.
+    train(load_recipe(toy_recipe, [*tuning, "keep_start=0.75"]), toy_data, tmp_path / "tuned", "cpu")
+    mixed = read_weights(open_bundle(tmp_path / "tuned"))
+    names = [name for name in first if name.endswith(".weight")]
+    assert max((first[name] - tuned[name]).abs().max() for name in names) > 5e-3
+    for name in names:
+        torch.testing.assert_close(mixed[name], 0.75 * first[name] + 0.25 * tuned[name], atol=1e-3, rtol=0)
+
+
 @pytest.mark.slow
 def test_a_recipe_repeats_its_weights(toy_data, toy_recipe, tmp_path):
     for name in "ab":
