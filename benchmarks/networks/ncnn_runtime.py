@@ -28,14 +28,13 @@ class Ncnn(Runtime):
         options.num_threads, options.use_winograd43_convolution = 1, "F(2,3)" not in configuration
         options.blob_allocator, options.workspace_allocator = self._pools
         for pool in self._pools:
-            pool.set_size_compare_ratio(
-                0.0
-            )  # reuse any block that is large enough, as its own benchmark does
+            pool.set_size_compare_ratio(0.0)  # reuse any block that is large enough, as its benchmark does
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model.bin")).write_bytes(files.bin)
             if self._net.load_param_mem(files.param()) or self._net.load_model(str(path)):
                 raise SystemExit(f"ncnn refused {network.bundle.folder.name} as {configuration}")
-        planes = network.pixels.transpose(2, 0, 1).astype(int) - 128
+        # ncnn's int8 starts at -127. With VNNI, it would read -128 as the brightest value.
+        planes = network.pixels.transpose(2, 0, 1).astype(int).clip(1) - 128
         self._planes = np.ascontiguousarray(planes, np.int8 if int8 else np.float32)
         self._image = ncnn.Mat(self._planes)  # a view, which does not keep the array alive
         self._nodes, self._outputs = files.nodes[1:], list(map(str, network.outputs))
