@@ -3,7 +3,7 @@ import pytest
 from sanlite.bundle import open_bundle, shipped
 from sanlite.errors import InputError
 from sanlite.train.loop import TASKS
-from sanlite.train.recipe import RECIPES, load_recipe, scaled
+from sanlite.train.recipe import RECIPES, load_recipe, merged, scaled
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.toml")))
@@ -16,14 +16,15 @@ def test_shipped_recipes_load_and_name_no_test_set(name):
 @pytest.mark.parametrize("name", shipped())
 def test_each_shipped_model_is_what_its_recipe_trains(name):
     meta = open_bundle(name).meta
-    recipe = last = load_recipe(name)
-    if meta["kind"] == "san":  # one recipe builds it, and another finishes it
-        last = load_recipe(f"{name}-finish")
-        assert last.start == f"{{runs}}/{recipe.name}" and not last.model
+    recipe = last = load_recipe(name if name == "agents" else f"{name}-finish")
+    expected = recipe.model
+    while recipe.name != name:  # back to the recipe that built it
+        recipe = load_recipe(recipe.start.removeprefix("{runs}/"))
+        expected = merged(recipe.model, expected)
     assert meta["training"]["steps"] == [phase.steps for phase in last.phases]
     assert (meta["training"]["batch"], meta["training"]["sources"]) == (last.batch, last.sources)
     model = {"landmarks": meta.get("landmarks", {}).get("count"), **meta["architecture"]}
-    assert recipe.model == {key: model[key] for key in recipe.model}
+    assert expected == {key: model[key] for key in expected}
     assert last.bundle == {key: meta[key] for key in last.bundle}
 
 
