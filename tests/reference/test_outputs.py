@@ -27,6 +27,8 @@ FLOAT_TRACKED = FLOAT._replace(points=0.3, scores=0.01, boxes=0.6)  # such a mov
 FLOAT_AGENTS = FLOAT._replace(points=0.5, scores=0.01, boxes=1.2)  # and a search takes another path
 FLOAT_OPENCV_4 = FLOAT_TRACKED._replace(points=0.35, candidate_logits=0.04, candidate_boxes=1.6)
 INT8 = Tolerance(0.7, 0.03, 1.5, 0.01, 0.6, 7)
+# The moving face puts its jaw in the heatmaps' last cell. There, rounding can move the box's edge far.
+INT8_TRACKED = INT8._replace(boxes=8)
 INT8_AGENTS = INT8._replace(points=2.5, scores=0.05, boxes=4, confidence=0.03)
 
 RUNTIMES = {"fp32": EXACT, "int8": {"backend": "onnxruntime", "precision": "int8"}, "default": {}}
@@ -34,7 +36,7 @@ RUNTIMES = {"fp32": EXACT, "int8": {"backend": "onnxruntime", "precision": "int8
 
 def tolerance(model, runtime, tracked=False):
     if runtime != "fp32":
-        return INT8_AGENTS if model == "agents" else INT8
+        return INT8_AGENTS if model == "agents" else INT8_TRACKED if tracked else INT8
     if cv2.__version__.startswith("4."):  # it samples at 1/32 of a pixel; the outputs were stored with 5
         return INT8_AGENTS if model == "agents" else FLOAT_OPENCV_4
     if model == "agents":

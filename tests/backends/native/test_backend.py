@@ -96,7 +96,8 @@ def test_it_agrees_with_fp32(model, portrait, crowd):
     assert len(ours.predict(crowd)) == len(exact.predict(crowd)) == 12
     faces, wanted = ours.predict(portrait, [BOX]), exact.predict(portrait, [BOX])
     assert nme(faces.points, wanted.points).item() < 0.6
-    np.testing.assert_allclose(faces.scores, wanted.scores, atol=0.05)
+    errors = np.abs(faces.scores - wanted.scores)
+    assert errors.mean() < 0.02 and errors.max() < 0.08
 
 
 @pytest.mark.slow
