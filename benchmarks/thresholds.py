@@ -23,7 +23,7 @@ from sanlite.image import read_image
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline, sigmoid
 from sanlite.train.data import is_validation
 
-FLOORS = (0.1, 0.2, 0.3, 0.4, 0.5)
+FLOORS = (0.1, 0.2, 0.3, 0.35, 0.4, 0.5)
 WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.5)
 FALSE_A_SCENE = 1 / 30
 REFERENCE_SIDE = 640  # at which the sizes of faces are counted
