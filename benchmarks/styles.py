@@ -122,11 +122,12 @@ def cost_row(name: str, net: nn.Module) -> Row:
     """Multiply-adds of every convolution, for one 128-pixel face."""
     with FlopCounterMode(display=False) as counter:
         net.eval()(torch.zeros(1, 128, 128, 3, dtype=torch.uint8))
+    generators = counter.get_flop_counts().get(f"{type(net).__name__}.generators", {})
     return {
         "network": name,
         "parameters": sum(parameter.numel() for parameter in net.parameters()),
         "GMACs": counter.get_total_flops() / 2e9,
-        "of which generators": sum(counter.get_flop_counts().get("SAN.generators", {}).values()) / 2e9,
+        "of which generators": sum(generators.values()) / 2e9,
     }
 
 
