@@ -150,8 +150,7 @@ class Detector:
 
     def close(self) -> None:
         """Free the networks and any device memory."""
-        self.pipeline.closed = True
-        self.backend.close()
+        self.pipeline.close()
 
     def __enter__(self) -> "Detector":
         return self

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import weakref
 
 import cv2
 import numpy as np
@@ -213,6 +214,21 @@ def test_a_closed_detector_says_so(portrait):
     for boxes in (None, [BOX]):
         with pytest.raises(SanliteError, match="closed"):
             detector.predict(portrait, boxes)
+
+
+def test_closing_frees_the_shape_model_but_not_under_a_call(portrait, monkeypatch):
+    detector, affines = Detector("san-tiny", device="cpu"), np.array([[[1, 0, 160], [0, 1, 70]]], np.float32)
+    expected, locate = detector.refine(portrait, affines).points, detector.backend.locate
+    shape = weakref.ref(detector.pipeline.shape)
+
+    def locate_then_close(*arguments):
+        located = locate(*arguments)
+        detector.close()  # as another thread might
+        return located
+
+    monkeypatch.setattr(detector.backend, "locate", locate_then_close)
+    np.testing.assert_array_equal(detector.refine(portrait, affines).points, expected)
+    assert shape() is None
 
 
 def test_a_model_that_is_none(tmp_path):

@@ -89,6 +89,11 @@ class Pipeline:
             raise SanliteError("this Detector is closed; make a new one")
         return self.backend
 
+    def close(self) -> None:
+        self.closed = True
+        self.shape = None
+        self.backend.close()
+
     def find(self, frame: Frame) -> list[Candidate]:
         """The finder's candidates. A face comes once for each quarter turn that shows it."""
         views, tiles = plan_views(frame.shape[0], frame.shape[1], self.min_face, self.any_rotation)
@@ -182,14 +187,15 @@ class Pipeline:
 
     def locate(self, frames: list[Frame], affines: np.ndarray, landmarks: list[int] | None = None) -> Located:
         """One pass of the landmark network and the shape model, over (N, 2, 3) crops."""
+        shape = self.shape  # another thread may close it meanwhile
         try:
             located = self.live_backend().locate(frames, affines, landmarks)
         except Exception:
             self.live_backend()  # as in `find`
             raise
-        if self.shape is None:
+        if shape is None:
             return located
-        return Located(self.shape(located.points), located.scores, located.face_logit)
+        return Located(shape(located.points), located.scores, located.face_logit)
 
     def fit(self, placements: Sequence[RotatedBox], points: np.ndarray) -> list[RotatedBox]:
         """Where faces really are, by the (N, K, 2) points that were found at `placements`."""
