@@ -140,6 +140,9 @@ class Tracker:
     def _follow(self, frame: Frame) -> None:
         """Bring the tracks up to this frame, and lose those that no longer have a face of their own."""
         tracks = self._tracks
+        for track in tracks:
+            if track.velocity:
+                track.advance()
         self._locate(frame, tracks)
         strayed = list(filter(Track.has_strayed, tracks))
         if strayed and (jumped := self._recentre(strayed)):
@@ -156,7 +159,7 @@ class Tracker:
         for track in lost:
             self._lose(track)
         for track in tracks:
-            track.previous, track.seen = track.placement, self._clock
+            track.end_frame(self._clock)
 
     def _lose(self, track: Track) -> None:
         self._tracks.remove(track)

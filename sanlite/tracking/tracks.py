@@ -56,6 +56,7 @@ class Track:
         self.points, self.scores, self.logit = points, scores, 0.0  # the network's, on this frame
         self.placement = placement  # where the face is, to within the slack
         self.previous = placement  # and where it was on the last frame that showed it
+        self.last_move = self.velocity = 0j  # of the placement, in pixels a frame
         self.confidence = confidence
         self.seen = seen  # on the Tracker's clock
         self.unconfirmed = 0  # finder runs in a row that did not see it
@@ -63,6 +64,22 @@ class Track:
         self.filter: OneEuro | None = None
         self.anchor: np.ndarray | None = None  # the points that set the placement
         self._first_points, self._first_roll = points, placement.roll
+
+    def advance(self) -> None:
+        """Move the placement on by a frame. A crop that trails a fast face cuts off its leading edge."""
+        x, y, width, height, roll = self.placement
+        self.placement = RotatedBox(x + self.velocity.real, y + self.velocity.imag, width, height, roll)
+        self.anchor = None
+
+    def end_frame(self, clock: float) -> None:
+        """Keep this frame's placement. Two moves must agree on a velocity, since a jolt does not repeat."""
+        now, before = self.placement, self.previous
+        if now is not before or self.last_move:
+            move = complex(now.x - before.x, now.y - before.y)
+            slower = min(move, self.last_move, key=abs)
+            steady = abs(slower) > _SLACK * size_of(now) and (move / self.last_move).real > 0
+            self.last_move, self.velocity = move, slower if steady else 0j
+        self.previous, self.seen = now, clock
 
     def has_strayed(self) -> bool:
         if self.anchor is None:
@@ -88,3 +105,4 @@ class Track:
         zoom = math.sqrt(across * down)
         self.previous = self.placement = RotatedBox(x * across, y * down, width * zoom, height * zoom, roll)
         self.filter = self.anchor = None
+        self.last_move = self.velocity = 0j

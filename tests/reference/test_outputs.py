@@ -27,8 +27,8 @@ FLOAT_TRACKED = FLOAT._replace(points=0.3, scores=0.01, boxes=0.6)  # such a mov
 FLOAT_AGENTS = FLOAT._replace(points=0.5, scores=0.01, boxes=1.2)  # and a search takes another path
 FLOAT_OPENCV_4 = FLOAT_TRACKED._replace(points=0.35, candidate_logits=0.04, candidate_boxes=1.6)
 INT8 = Tolerance(0.7, 0.03, 1.5, 0.01, 0.6, 7)
-# The moving face puts its jaw in the heatmaps' last cell. There, rounding can move the box's edge far.
-INT8_TRACKED = INT8._replace(boxes=8)
+# Until a face's speed is known, its jaw may reach the heatmaps' last cell, where rounding counts for more.
+INT8_TRACKED = INT8._replace(scores=0.06, boxes=8)
 INT8_AGENTS = INT8._replace(points=2.5, scores=0.05, boxes=4, confidence=0.03)
 
 RUNTIMES = {"fp32": EXACT, "int8": {"backend": "onnxruntime", "precision": "int8"}, "default": {}}

@@ -118,6 +118,30 @@ def test_a_steady_frame_costs_one_pass_and_the_finder_runs_twice_a_second(either
     assert len(finds) == 2 and 30 <= len(passes) <= 32
 
 
+@pytest.mark.parametrize("step", [(10, 0), (-7, 4)])
+def test_a_fast_face_costs_one_pass_a_frame_and_may_stop_dead(detector, scene, monkeypatch, step):
+    tracker, places = (
+        Tracker(detector, smooth=False),
+        [np.add(MIDDLE, np.multiply(step, i)) for i in range(12)],
+    )
+    first, *_ = (tracker.update(scene(place)).points[0] - place for place in places[:4])
+    passes = calls_to("locate", detector, monkeypatch)
+    for place in places[4:]:
+        assert np.abs(tracker.update(scene(place)).points[0] - place - first).max() < 3
+    assert len(passes) == 8
+    stopped = tracker.update(scene(places[-1]))
+    assert stopped.ids.tolist() == [0] and error(stopped.points[0] - places[-1], first) < 2
+
+
+def test_a_jolt_is_not_expected_to_repeat(detector, scene, monkeypatch):
+    tracker = Tracker(detector)
+    for x in (280, 280, 295, 280):
+        tracker.update(scene((x, 150)))
+    passes = calls_to("locate", detector, monkeypatch)
+    play(tracker, scene(MIDDLE), 2)
+    assert len(passes) == 2
+
+
 def test_jitter_is_a_third_of_predicts(detector, scene):
     random, still = np.random.default_rng(0), scene(MIDDLE)
     frames = [
