@@ -13,6 +13,7 @@ from sanlite.tracking.smoothing import Eye, OneEuro
 # The crop stays put until the points have moved this far, as a share of the face's size. That saves work, and
 # a crop that chased every wobble of the points would feed their noise back into the network.
 _SLACK = 0.03
+_MAX_LEAD = 0.2  # face sizes a frame; a faster face that turned back would be too far from a leading crop
 
 _SAME_FACE = 0.4  # centres nearer than this share of the larger size
 _REACH = 1.5  # face sizes that a lost face may have moved and still be itself
@@ -77,7 +78,7 @@ class Track:
         if now is not before or self.last_move:
             move = complex(now.x - before.x, now.y - before.y)
             slower = min(move, self.last_move, key=abs)
-            steady = abs(slower) > _SLACK * size_of(now) and (move / self.last_move).real > 0
+            steady = _SLACK < abs(slower) / size_of(now) < _MAX_LEAD and (move / self.last_move).real > 0
             self.last_move, self.velocity = move, slower if steady else 0j
         self.previous, self.seen = now, clock
 

@@ -133,6 +133,13 @@ def test_a_fast_face_costs_one_pass_a_frame_and_may_stop_dead(detector, scene, m
     assert stopped.ids.tolist() == [0] and error(stopped.points[0] - places[-1], first) < 2
 
 
+@pytest.mark.parametrize("step", [15, 27])
+def test_a_fast_face_may_turn_straight_back(detector, scene, step):
+    tracker, places = Tracker(detector, smooth=False), [(100 + step * i, 150) for i in (*range(8), 6, 5)]
+    first, *rest = (tracker.update(scene(place)).points[0] - place for place in places)
+    assert max(error(points, first) for points in rest) < 3
+
+
 def test_a_jolt_is_not_expected_to_repeat(detector, scene, monkeypatch):
     tracker = Tracker(detector)
     for x in (280, 280, 295, 280):
