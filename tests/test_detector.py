@@ -216,7 +216,7 @@ def test_a_closed_detector_says_so(portrait):
             detector.predict(portrait, boxes)
 
 
-def test_closing_frees_the_shape_model_but_not_under_a_call(portrait, monkeypatch):
+def test_closing_frees_the_shape_model_and_a_running_call_still_uses_it(portrait, monkeypatch):
     detector, affines = Detector("san-tiny", device="cpu"), np.array([[[1, 0, 160], [0, 1, 70]]], np.float32)
     expected, locate = detector.refine(portrait, affines).points, detector.backend.locate
     shape = weakref.ref(detector.pipeline.shape)

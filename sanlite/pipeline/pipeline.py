@@ -187,7 +187,7 @@ class Pipeline:
 
     def locate(self, frames: list[Frame], affines: np.ndarray, landmarks: list[int] | None = None) -> Located:
         """One pass of the landmark network and the shape model, over (N, 2, 3) crops."""
-        shape = self.shape  # another thread may close it meanwhile
+        shape = self.shape  # read first, since `close` in another thread would clear it
         try:
             located = self.live_backend().locate(frames, affines, landmarks)
         except Exception:

@@ -13,7 +13,10 @@ from sanlite.tracking.smoothing import Eye, OneEuro
 # The crop stays put until the points have moved this far, as a share of the face's size. That saves work, and
 # a crop that chased every wobble of the points would feed their noise back into the network.
 _SLACK = 0.03
-_MAX_LEAD = 0.2  # face sizes a frame; a faster face that turned back would be too far from a leading crop
+
+# Motion is predicted up to this speed, in face sizes a frame. If a faster face turned back, the predicted
+# crop would miss it.
+_MAX_PREDICTED_SPEED = 0.2
 
 _SAME_FACE = 0.4  # centres nearer than this share of the larger size
 _REACH = 1.5  # face sizes that a lost face may have moved and still be itself
@@ -67,19 +70,22 @@ class Track:
         self._first_points, self._first_roll = points, placement.roll
 
     def advance(self) -> None:
-        """Move the placement on by a frame. A crop that trails a fast face cuts off its leading edge."""
-        x, y, width, height, roll = self.placement
-        self.placement = RotatedBox(x + self.velocity.real, y + self.velocity.imag, width, height, roll)
-        self.anchor = None
+        """Move the placement to where the face should be next, or the crop would cut off a fast face."""
+        box, step = self.placement, self.velocity
+        self.placement, self.anchor = box._replace(x=box.x + step.real, y=box.y + step.imag), None
 
     def end_frame(self, clock: float) -> None:
-        """Keep this frame's placement. Two moves must agree on a velocity, since a jolt does not repeat."""
+        """Remember where and when the face was seen, and update its velocity.
+
+        The velocity is the smaller of the last two moves, if they go the same way. So one jolt gives none.
+        """
         now, before = self.placement, self.previous
-        if now is not before or self.last_move:
+        if now is not before or self.last_move:  # a face at rest skips the arithmetic
             move = complex(now.x - before.x, now.y - before.y)
-            slower = min(move, self.last_move, key=abs)
-            steady = _SLACK < abs(slower) / size_of(now) < _MAX_LEAD and (move / self.last_move).real > 0
-            self.last_move, self.velocity = move, slower if steady else 0j
+            smaller = min(move, self.last_move, key=abs)
+            speed = abs(smaller) / size_of(now)
+            steady = _SLACK < speed < _MAX_PREDICTED_SPEED and (move / self.last_move).real > 0
+            self.last_move, self.velocity = move, smaller if steady else 0j
         self.previous, self.seen = now, clock
 
     def has_strayed(self) -> bool:

@@ -120,10 +120,8 @@ def test_a_steady_frame_costs_one_pass_and_the_finder_runs_twice_a_second(either
 
 @pytest.mark.parametrize("step", [(10, 0), (-7, 4)])
 def test_a_fast_face_costs_one_pass_a_frame_and_may_stop_dead(detector, scene, monkeypatch, step):
-    tracker, places = (
-        Tracker(detector, smooth=False),
-        [np.add(MIDDLE, np.multiply(step, i)) for i in range(12)],
-    )
+    tracker = Tracker(detector, smooth=False)
+    places = [np.add(MIDDLE, np.multiply(step, i)) for i in range(12)]
     first, *_ = (tracker.update(scene(place)).points[0] - place for place in places[:4])
     passes = calls_to("locate", detector, monkeypatch)
     for place in places[4:]:
