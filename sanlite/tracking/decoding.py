@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache, partial
+from typing import Any
 
 import av
 import cv2
@@ -21,6 +22,8 @@ from sanlite.tracking.sources import Source, plausible_rate
 
 SILENCE = 10.0  # seconds without data, after which a URL counts as broken
 _FULL_HD = 1920 * 1088
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless told otherwise.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Decoder:
@@ -38,10 +41,7 @@ class Decoder:
             options["analyzeduration"] = "500000"  # microseconds; FFmpeg would watch for five seconds first
         try:
             self._container = container = av.open(
-                source.address,
-                container_options=options,
-                metadata_errors="replace",
-                timeout=SILENCE if url else None,
+                source.address, container_options=options, timeout=SILENCE if url else None, **_LENIENT
             )
         except av.FFmpegError as error:
             raise InputError(_cannot_open(source, error)) from None  # its own text shows the password
