@@ -20,10 +20,10 @@ import torch
 from benchmarks.accuracy import read_test_sets
 from benchmarks.common import RESULTS, parser, save, table
 from benchmarks.styles import styled_crops
-from sanlite.bundle import open_bundle
 from sanlite.evaluation.evaluate import plot_ced
 from sanlite.evaluation.metrics import auc, nme
 from sanlite.geometry import apply
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_generators, load_net, save_net
 from sanlite.train.architecture import SQUARE

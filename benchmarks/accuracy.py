@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.common import RESULTS, parser, save, table
 from sanlite import Detector
-from sanlite.bundle import shipped
 from sanlite.evaluation import degrade
 from sanlite.evaluation.evaluate import AP_SETTINGS, Evaluation, evaluate, finder_ap, finder_rates, plot_ced
 from sanlite.formats import Annotation, read_annotations
 from sanlite.formats.wider import read_wider
 from sanlite.image import read_image
+from sanlite.model.bundle import shipped
 
 PARTS = ("landmarks", "degradations", "finder")
 COVER = 80  # the largest side of the patch in the test of scores, on a face of 205 pixels

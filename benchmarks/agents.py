@@ -21,11 +21,11 @@ from sanlite.agents.nets import AgentNets
 from sanlite.agents.observation import Pyramid
 from sanlite.agents.schedule import STAGES
 from sanlite.agents.search import Search
+from sanlite.agents.train.validation import HeldOut
 from sanlite.evaluation.evaluate import evaluate
 from sanlite.formats import Annotation
 from sanlite.image import read_image
 from sanlite.nets.load import load_net
-from sanlite.train.agents.validation import HeldOut
 
 EYE_CORNERS = [36, 45]
 

@@ -12,9 +12,9 @@ from benchmarks.accuracy import read_test_sets
 from benchmarks.common import parser, read_clips, save, table
 from sanlite import Detector, Faces
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import open_bundle
 from sanlite.evaluation.evaluate import evaluate
-from sanlite.export.pipeline import pipeline_graph
+from sanlite.model.bundle import open_bundle
+from sanlite.pipeline.onnx.pipeline import pipeline_graph
 
 PARTS = ("accuracy", "time")
 FILES = {

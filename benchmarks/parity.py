@@ -14,17 +14,17 @@ import torch.nn.functional as F
 from benchmarks.common import parser, save, table
 from sanlite import Detector
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import LAYERS, Bundle, open_bundle, shipped
 from sanlite.evaluation.metrics import MATCH_IOU, nme
-from sanlite.export import add_graphs
+from sanlite.export.bundles import add_graphs
+from sanlite.export.graphs import variant
+from sanlite.export.graphs.decode import add_decode
+from sanlite.export.graphs.derive import derive
+from sanlite.export.graphs.edit import Graph, attributes_of, dtype_of
+from sanlite.export.graphs.parts import STYLED, has_generators
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, box_affines, crop, iou, tight_boxes
-from sanlite.graphs import variant
-from sanlite.graphs.decode import add_decode
-from sanlite.graphs.derive import derive
-from sanlite.graphs.edit import Graph, attributes_of, dtype_of
-from sanlite.graphs.parts import STYLED, has_generators
 from sanlite.image import read_image
+from sanlite.model.bundle import LAYERS, Bundle, open_bundle, shipped
 from sanlite.nets.decode import decode
 from sanlite.nets.load import build_net, load_net, save_net
 from sanlite.train.data import is_validation

@@ -15,9 +15,9 @@ from sanlite import Detector
 from sanlite.backends import native
 from sanlite.backends.base import View
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import Bundle, open_bundle
 from sanlite.evaluation.latency import stages
-from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
+from sanlite.export.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
+from sanlite.model.bundle import Bundle, open_bundle
 
 CHANNELS, SIDE = 128, 32  # of the layers that measure the core's rate
 

@@ -16,16 +16,16 @@ from benchmarks.accuracy import read_test_sets
 from benchmarks.common import parser, save, table
 from benchmarks.unseen_filters import UNSEEN, restyle
 from sanlite import Detector
-from sanlite.bundle import open_bundle
 from sanlite.evaluation.evaluate import evaluate
 from sanlite.formats import Annotation
 from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.image import read_image
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.layers import normalise
 from sanlite.nets.load import build_net, load_generators, load_net
+from sanlite.styles.cyclegan import spread
 from sanlite.train.filters import STYLES
 from sanlite.train.recipe import load_recipe
-from sanlite.train.styles.cyclegan import spread
 
 PATCH = 24  # crop pixels round a landmark, in which its displacement is measured
 

@@ -15,11 +15,11 @@ import numpy as np
 from benchmarks.common import parser, save, table
 from sanlite import Detector
 from sanlite.backends.base import Backend, Located
-from sanlite.description import Rejection
 from sanlite.evaluation.evaluate import CLEAR_FACE
 from sanlite.evaluation.metrics import average_precision, match_boxes
 from sanlite.formats.wider import Scene, read_wider
 from sanlite.image import read_image
+from sanlite.model.description import Rejection
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline, sigmoid
 from sanlite.train.data import is_validation
 

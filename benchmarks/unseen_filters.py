@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sanlite.styles.datasets import apply_filter
 from sanlite.train.filters import FILTERS, Filter, luma_of, tone_curve
-from sanlite.train.styles.datasets import apply_filter
 
 _PRUSSIAN_BLUE = (
     (50, 57, 115, 175, 220, 248, 250),

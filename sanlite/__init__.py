@@ -10,7 +10,6 @@ from sanlite.analysis.readings import Readings, readings
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, BundleError, InputError, SanliteError
 from sanlite.faces import Faces
-from sanlite.moved import moved_module as __getattr__  # noqa: F401
 from sanlite.tracking.tracker import Tracker
 from sanlite.tracking.video import VideoReader
 

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from sanlite.backends.base import Backend, Located
 from sanlite.backends.select import open_backend
-from sanlite.bundle import open_bundle, open_finder, portable_name
 from sanlite.faces import Faces
 from sanlite.files import StrPath
 from sanlite.image import Frame, load_image
+from sanlite.model.bundle import open_bundle, open_finder, portable_name
 from sanlite.pipeline.aggregate import aggregate_faces
 from sanlite.pipeline.checks import check_batch, check_boxes, check_landmarks, check_settings
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Faces:
         boxes: (N, 4) x0, y0, x1, y1.
         confidence: (N,) in 0..1.
         ids: (N,) from a Tracker, else None.
+        pupils: (N, 2, 2) the person's right, then left; None if the model has none.
+        pupil_scores: (N, 2) as `scores`, and low where a pupil is hidden.
     """
 
     points: np.ndarray
@@ -28,6 +31,8 @@ class Faces:
     boxes: np.ndarray
     confidence: np.ndarray
     ids: np.ndarray | None = None
+    pupils: np.ndarray | None = None
+    pupil_scores: np.ndarray | None = None
 
     def __init__(
         self,
@@ -36,9 +41,12 @@ class Faces:
         boxes: np.ndarray,
         confidence: np.ndarray,
         ids: np.ndarray | None = None,
+        pupils: np.ndarray | None = None,
+        pupil_scores: np.ndarray | None = None,
     ) -> None:
         # Written out, since a frozen dataclass's own takes three times as long, on every frame.
         self.__dict__.update(points=points, scores=scores, boxes=boxes, confidence=confidence, ids=ids)
+        self.__dict__.update(pupils=pupils, pupil_scores=pupil_scores)
         shape = points.shape
         if len(shape) != 3 or shape[2] != 2:
             raise InputError(f"points has shape {shape}; expected (faces, landmarks, 2)")
@@ -73,7 +81,7 @@ class Faces:
         """The same faces, of a scheme that their number of points does not tell."""
         if scheme.count != self.points.shape[1]:
             raise InputError(f"the scheme has {scheme.count} points, and the faces {self.points.shape[1]}")
-        return CustomFaces(self.points, self.scores, self.boxes, self.confidence, self.ids, custom=scheme)
+        return CustomFaces(*self._arrays(), custom=scheme)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -81,8 +89,10 @@ class Faces:
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Faces":
         """A copy of the faces that a number, slice, list of numbers or mask picks."""
         rows = np.atleast_1d(np.arange(len(self))[index])
-        ids = None if self.ids is None else self.ids[rows]
-        return Faces(self.points[rows], self.scores[rows], self.boxes[rows], self.confidence[rows], ids)
+        return Faces(*(array if array is None else array[rows] for array in self._arrays()))
+
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.points, self.scores, self.boxes, self.confidence, self.ids, self.pupils, self.pupil_scores
 
     def __iter__(self) -> Iterator["Faces"]:
         return (self[row] for row in range(len(self)))

@@ -35,9 +35,6 @@ class RotatedBox(NamedTuple):
         return x - half, y - half, x + half, y + half
 
 
-Placement = RotatedBox  # its name in version 0.1.0
-
-
 class CropRule(NamedTuple):
     """How a model's crop frames a face."""
 

@@ -11,10 +11,11 @@ import pytest
 from sanlite import Detector
 from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.tensorrt.library import why_no_tensorrt
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.image import read_image
+from sanlite.model.bundle import open_bundle, write_meta
 
 ROOT = Path(__file__).resolve().parents[1]
+pytest_plugins = ["tests.toy"]
 
 
 def has_gpu():

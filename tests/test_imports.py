@@ -13,16 +13,16 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
-    {"moved", "train"},
-    {"agents"},
+    {"agents", "styles"},
+    {"train"},
     {"evaluation", "export", "jobs", "tracking"},
     {"detector"},
     {"pipeline"},
     {"backends"},
-    {"analysis", "formats", "graphs", "nets"},
-    {"bundle"},
-    {"description", "faces", "image"},
-    {"assets", "files", "geometry", "kinds", "schemes"},
+    {"analysis", "export.graphs", "formats", "nets"},
+    {"model"},
+    {"faces", "image"},
+    {"assets", "files", "geometry", "schemes"},
     {"errors"},
     {"install"},
 ]
@@ -58,14 +58,15 @@ def imports():
     }
 
 
+def layer(module):
+    """The module's folder. The backends load graphs, so those lie below the rest of export/."""
+    return "export.graphs" if module.startswith("export.graphs") else module.split(".")[0]
+
+
 def test_imports_run_down_the_layers():
     depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
-    assert depth.keys() == {module.split(".")[0] for module in imports()}
-    pairs = [
-        (module.split(".")[0], other.split(".")[0], module)
-        for module in imports()
-        for other in imports()[module]
-    ]
+    assert depth.keys() == {layer(module) for module in imports()}
+    pairs = [(layer(module), layer(other), module) for module in imports() for other in imports()[module]]
     assert [(module, to) for own, to, module in pairs if own != to and depth[to] <= depth[own]] == []
 
 

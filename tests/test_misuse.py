@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 from sanlite import BundleError, Detector, InputError, SanliteError
 from sanlite.backends import native
-from sanlite.bundle import open_bundle
 from sanlite.cli.main import main
+from sanlite.model.bundle import open_bundle
 
 BOX = [[178, 62, 270, 178]]
 RUNTIMES = [

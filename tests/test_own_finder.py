@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite import BundleError, Detector, Tracker
-from sanlite.bundle import WEIGHTS, open_bundle, write_meta
 from sanlite.cli.main import main
 from sanlite.evaluation import doctor
+from sanlite.model.bundle import WEIGHTS, open_bundle, write_meta
 
 
 @pytest.mark.parametrize("model", ["san-tiny", "agents"])

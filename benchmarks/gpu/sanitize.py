@@ -9,8 +9,8 @@ from sanlite.backends.cuda import staging
 from sanlite.backends.cuda.device import Device
 from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import PEAK, Kernels
-from sanlite.description import Decode
 from sanlite.image import DeviceFrame
+from sanlite.model.description import Decode
 
 
 def run(device: Device) -> None:

@@ -15,10 +15,10 @@ from benchmarks.networks.base import Network, Runtime, Shape
 from benchmarks.networks.ncnn_runtime import Ncnn
 from benchmarks.networks.runtimes import Native, OnnxRuntime, OpenVino
 from sanlite import Detector
-from sanlite.bundle import open_bundle
+from sanlite.export.graphs.layers import read_layers
 from sanlite.geometry import box_affines, crop, tight_boxes
-from sanlite.graphs.layers import read_layers
 from sanlite.image import read_image
+from sanlite.model.bundle import open_bundle
 
 MODELS = ("finder", "san-tiny", "san")
 CALLS_A_TURN = 20

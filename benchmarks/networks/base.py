@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sanlite.bundle import Bundle
-from sanlite.graphs.layers import CONVOLVE, NONE, PATCHES, POOL, read_layers
+from sanlite.export.graphs.layers import CONVOLVE, NONE, PATCHES, POOL, read_layers
+from sanlite.model.bundle import Bundle
 
 Size = Sequence[int]  # a tensor's height, width and channels
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.networks.base import Network, Shape
-from sanlite.graphs.layers import ADD, CONVOLVE, NONE, PATCHES, POOL
+from sanlite.export.graphs.layers import ADD, CONVOLVE, NONE, PATCHES, POOL
 
 _INT8_TAG, _FLOAT_TAG = (0x000D4B38).to_bytes(4, "little"), bytes(4)
 _QUANTISED, _REQUANTISED = 2, 102  # a Convolution's int8_scale_term

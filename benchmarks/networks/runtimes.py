@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 
 from benchmarks.networks.base import Network, Runtime, Shape, Step, convolution_shape
-from sanlite import graphs
 from sanlite.backends.base import View
 from sanlite.backends.native import _core, instruction_set, open_network
 from sanlite.backends.onnxruntime.cpu import onnxruntime, session_options  # with its telemetry off
-from sanlite.graphs.edit import Graph
-from sanlite.graphs.layers import PATCHES
+from sanlite.export import graphs
+from sanlite.export.graphs.edit import Graph
+from sanlite.export.graphs.layers import PATCHES
 
 
 class Native(Runtime):

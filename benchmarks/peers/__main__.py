@@ -11,7 +11,7 @@ from benchmarks.common import parser, save, table
 from benchmarks.peers import accuracy, footprint, plot, speed
 from benchmarks.peers.contestants import PEERS
 from sanlite.backends.machine import hardware
-from sanlite.bundle import shipped
+from sanlite.model.bundle import shipped
 
 
 def main() -> None:

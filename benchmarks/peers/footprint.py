@@ -12,9 +12,9 @@ import sanlite
 from benchmarks.common import base_requirements
 from benchmarks.peers.client import contestant
 from benchmarks.peers.contestants import DLIB_MODEL, PEERS
-from sanlite.bundle import open_bundle, shipped
 from sanlite.cli.demo import PORTRAIT
 from sanlite.image import read_image
+from sanlite.model.bundle import open_bundle, shipped
 
 STARTS = 3
 

@@ -12,7 +12,7 @@ from benchmarks.networks.__main__ import check_outputs, measure, on_portrait
 from benchmarks.networks.ncnn_runtime import Ncnn
 from benchmarks.networks.runtimes import Native
 from benchmarks.profile import multiply_adds
-from sanlite.bundle import open_bundle
+from sanlite.model.bundle import open_bundle
 
 
 @pytest.mark.slow

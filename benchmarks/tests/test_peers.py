@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks import profile
 from benchmarks.peers import accuracy, footprint, speed
-from sanlite.bundle import open_bundle
 from sanlite.geometry import tight_boxes
+from sanlite.model.bundle import open_bundle
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import torch
 
 from benchmarks.styles import displacements
 from benchmarks.unseen_filters import restyle
-from sanlite.bundle import open_bundle
 from sanlite.geometry import crop
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.layers import normalise
 from sanlite.nets.load import load_generators
+from sanlite.styles.cyclegan import spread
 from sanlite.train.filters import STYLES
-from sanlite.train.styles.cyclegan import spread
 
 FACE = np.array([[1, 0, 160], [0, 1, 68]], np.float32)  # the portrait's 128-pixel crop
 GRID = np.mgrid[30:100:17, 30:100:17].reshape(2, -1).T

@@ -11,8 +11,8 @@ from sanlite.agents.search import ArrayNetwork, open_search
 from sanlite.backends.base import Located
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.host import HostBackend
-from sanlite.bundle import Bundle
 from sanlite.image import Frame
+from sanlite.model.bundle import Bundle
 
 _HALF_SCORE = 4.0  # the distance to the prior that scores one half
 

@@ -13,12 +13,12 @@ from sanlite.agents.layout import output_names
 from sanlite.agents.nets import AgentNets
 from sanlite.agents.observation import Pyramid
 from sanlite.agents.search import ArrayNetwork, Search, open_search
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.export.calibrate import measure_ranges
+from sanlite.export.graphs import RANGES
+from sanlite.export.graphs.fold import fold
 from sanlite.export.trace import trace
 from sanlite.files import atomic
-from sanlite.graphs import RANGES
-from sanlite.graphs.fold import fold
+from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.nets.load import load_net
 
 Inputs = dict[str, np.ndarray]

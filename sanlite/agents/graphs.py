@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 
 from sanlite.agents.layout import Layout
-from sanlite.bundle import Bundle
 from sanlite.errors import BundleError, InputError, require
-from sanlite.graphs import RANGES
+from sanlite.export.graphs import RANGES
+from sanlite.model.bundle import Bundle
 
 
 def check_agent_graphs(bundle: Bundle) -> None:
@@ -21,9 +21,9 @@ def agent_graph(bundle: Bundle, name: str, precision: str, target: str = "onnxru
     if (precision, target) == ("fp32", "onnxruntime"):
         return stored
     require("onnx", "export")
-    from sanlite.graphs.derive import convert
-    from sanlite.graphs.edit import Graph
-    from sanlite.graphs.fold import fold
+    from sanlite.export.graphs.derive import convert
+    from sanlite.export.graphs.edit import Graph
+    from sanlite.export.graphs.fold import fold
 
     ranges = json.loads(bundle.read(RANGES))[name] if precision == "int8" else {}
     return convert(fold(Graph.read(stored)), bundle.meta, ranges, precision, "points", target).serialise()

@@ -3,13 +3,13 @@
 from functools import partial
 from pathlib import Path
 
-from sanlite import graphs
 from sanlite.agents.backend import AgentsBackend, Runtime
 from sanlite.agents.graphs import agent_graph
 from sanlite.agents.search import ArrayNetwork
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import Bundle
 from sanlite.errors import require
+from sanlite.export import graphs
+from sanlite.model.bundle import Bundle
 
 
 def open_cpu(

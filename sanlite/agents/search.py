@@ -8,8 +8,8 @@ import numpy as np
 from sanlite.agents.layout import ROLES, Layout, network_name
 from sanlite.agents.observation import FINE, WIDE, Pyramid
 from sanlite.agents.schedule import HOPS, STAGES, Schedule
-from sanlite.bundle import META, Bundle
 from sanlite.errors import BundleError
+from sanlite.model.bundle import META, Bundle
 
 # A network takes named inputs and gives its outputs, both in the order of `sanlite.agents.nets`.
 ArrayNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]

@@ -20,8 +20,8 @@ from sanlite.backends.tensorrt.engines import Engines
 from sanlite.backends.tensorrt.library import Library, open_library
 from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import Bundle
 from sanlite.errors import InputError
+from sanlite.model.bundle import Bundle
 
 MOST_AGENTS = 1024  # in one run of an engine
 _KEPT_SHAPES = 8

@@ -12,8 +12,8 @@ from sanlite.agents.backend import Runtime
 from sanlite.agents.nets import AgentNets, on_arrays
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.torch.cpu import limited_threads
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
+from sanlite.model.bundle import Bundle
 from sanlite.nets.load import load_net
 
 

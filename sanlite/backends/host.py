@@ -8,8 +8,8 @@ import numpy as np
 
 from sanlite import geometry
 from sanlite.backends.base import Backend, Located, View
-from sanlite.bundle import Bundle
 from sanlite.image import Frame, on_host
+from sanlite.model.bundle import Bundle
 
 
 class HostBackend(Backend):

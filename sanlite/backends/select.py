@@ -6,12 +6,13 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from sanlite import graphs, install
+from sanlite import install
 from sanlite.backends import native
 from sanlite.backends.base import Backend
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError, InputError, require
-from sanlite.kinds import KINDS, load
+from sanlite.export import graphs
+from sanlite.model.bundle import Bundle
+from sanlite.model.kinds import KINDS, load
 
 BACKENDS = ("auto", "native", "onnxruntime", "tensorrt", "torch")
 PRECISIONS = ("auto", *graphs.PRECISIONS)

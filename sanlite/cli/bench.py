@@ -18,8 +18,8 @@ from sanlite.evaluation.latency import measure
 from sanlite.evaluation.tables import table
 from sanlite.files import atomic
 from sanlite.image import IMAGE_SUFFIXES, read_image
-from sanlite.tracking.sources import identify
 from sanlite.tracking.timing import measure_tracking
+from sanlite.tracking.video.sources import identify
 
 _COLUMNS = {
     **{key: key for key in ("backend", "device", "precision", "batch")},

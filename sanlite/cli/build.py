@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from sanlite.backends.tensorrt.folder import build_folder
-from sanlite.bundle import open_bundle, open_finder
 from sanlite.cli.options import finder_option, frame_option, max_faces_option
 from sanlite.errors import InputError, require
-from sanlite.graphs import PRECISIONS
+from sanlite.export.graphs import PRECISIONS
+from sanlite.model.bundle import open_bundle, open_finder
 from sanlite.pipeline.checks import check_model
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from sanlite.bundle import WEIGHTS, open_bundle, write_meta
 from sanlite.errors import InputError, require
 from sanlite.files import atomic_folder
+from sanlite.model.bundle import WEIGHTS, open_bundle, write_meta
 
 
 @click.command("calibrate")
@@ -33,8 +33,8 @@ def command(model: str, data: Path, out: Path, step_cost: float) -> None:
         raise InputError(f"{out} exists; name a new folder")
     for module in ("torch", "safetensors", "onnx"):
         require(module, "train")
-    from sanlite.train.agents.calibrate import calibrate
-    from sanlite.train.agents.validation import read_held_out
+    from sanlite.agents.train.calibrate import calibrate
+    from sanlite.agents.train.validation import read_held_out
 
     with atomic_folder(out) as folder:
         faces = read_held_out(bundle.meta, data, bundle.folder, loose=True)

@@ -12,11 +12,11 @@ import cv2
 import sanlite
 from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
-from sanlite.bundle import open_bundle, open_finder
 from sanlite.cli.options import claim_output, finder_option
 from sanlite.errors import SanliteError, require
 from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare, refusal
 from sanlite.files import atomic
+from sanlite.model.bundle import open_bundle, open_finder
 from sanlite.pipeline.checks import check_model
 
 TIMED_SECONDS = 1.0

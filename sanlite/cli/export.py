@@ -6,7 +6,7 @@ import click
 
 from sanlite.cli.options import finder_option, frame_option, max_faces_option
 from sanlite.export.folder import export_folder
-from sanlite.graphs import OUTPUTS, PRECISIONS, TARGETS
+from sanlite.export.graphs import OUTPUTS, PRECISIONS, TARGETS
 
 
 @click.command()

@@ -30,7 +30,7 @@ def command(source: Path, out: Path, styles: tuple[str, ...]) -> None:
 
     Images keep their names and geometry. Annotations and other files are copied.
     """
-    from sanlite.train.styles.datasets import write_styles
+    from sanlite.styles.datasets import write_styles
 
     with ExitStack() as stack:
         for style in dict.fromkeys(styles):

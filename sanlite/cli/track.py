@@ -19,9 +19,9 @@ from sanlite.errors import InputError
 from sanlite.files import atomic
 from sanlite.tracking.region import check_region
 from sanlite.tracking.results import CsvWriter, JsonLinesWriter
-from sanlite.tracking.sources import identify
 from sanlite.tracking.tracker import KEEP, Tracker
 from sanlite.tracking.video import ENCODERS, RECONNECT, VideoReader, codec_for, video_writer
+from sanlite.tracking.video.sources import identify
 
 _HANGUP = 1  # SIGHUP, which Windows has no name for
 _FILE = click.Path(dir_okay=False, path_type=Path)

@@ -5,9 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from sanlite.bundle import AGGREGATE_GRAPH, FLOAT_GRAPH, INT8_GRAPH, LAYERS, RANGES, open_bundle, write_meta
 from sanlite.errors import InputError, require
 from sanlite.files import StrPath, atomic
+from sanlite.model.bundle import (
+    AGGREGATE_GRAPH,
+    FLOAT_GRAPH,
+    INT8_GRAPH,
+    LAYERS,
+    RANGES,
+    open_bundle,
+    write_meta,
+)
 
 
 def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
@@ -19,10 +27,10 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
     for module in ("torch", "onnx", "safetensors"):
         require(module, "export")
     from sanlite.export.calibrate import measure_ranges
+    from sanlite.export.graphs import parts
+    from sanlite.export.graphs.derive import convert, prepare
+    from sanlite.export.graphs.native import to_layers
     from sanlite.export.networks import float_graph
-    from sanlite.graphs import parts
-    from sanlite.graphs.derive import convert, prepare
-    from sanlite.graphs.native import to_layers
 
     bundle = open_bundle(Path(folder))
     meta = bundle.meta

@@ -7,7 +7,7 @@ import numpy as np
 
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.errors import BundleError
-from sanlite.graphs.edit import Graph, describe, dtype_of, shape_of
+from sanlite.export.graphs.edit import Graph, describe, dtype_of, shape_of
 
 # A hidden tensor's range covers this share of the inputs, so that an outlier cannot make its steps coarse.
 COVERED = 0.98

@@ -18,10 +18,10 @@ from sanlite.backends.tensorrt.engines import Engines
 from sanlite.backends.tensorrt.library import log, open_library
 from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
-from sanlite.export.pipeline import FIXED_FACES, check_pipeline, pipeline_graph
 from sanlite.image import read_image
+from sanlite.model.bundle import Bundle
+from sanlite.pipeline.onnx.pipeline import FIXED_FACES, check_pipeline, pipeline_graph
 
 _OUTPUTS = ["points", "scores", "boxes", "confidence", "count"]
 _HEAD = np.s_[:256, 96:352]  # of the portrait

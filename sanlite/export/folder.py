@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sanlite import graphs
-from sanlite.bundle import META, WEIGHTS, Bundle, open_bundle, open_finder, shipped, write_meta
 from sanlite.errors import InputError, require
+from sanlite.export import graphs
 from sanlite.export.bundles import add_graphs
 from sanlite.export.samples import face_crops
 from sanlite.files import claim_folder, scratch_folder
-from sanlite.kinds import KINDS, load
+from sanlite.model.bundle import META, WEIGHTS, Bundle, open_bundle, open_finder, shipped, write_meta
+from sanlite.model.kinds import KINDS, load
 from sanlite.pipeline.checks import check_model
 from sanlite.pipeline.shape import SHAPE
 
@@ -40,7 +40,7 @@ def export_folder(
     Nothing reaches `out` until every file is made, and its other files stay.
     """
     require("onnx", "export")
-    from sanlite.export.pipeline import pipeline_graph
+    from sanlite.pipeline.onnx.pipeline import pipeline_graph
 
     if target == "tensorrt" and max_faces and not frame:
         raise InputError("for TensorRT, --max-faces needs --frame too, such as --frame 1280x720")
@@ -122,8 +122,8 @@ def needs_graphs(bundle: Bundle, calibrating: bool) -> bool:
 
 def onnx_files(bundle: Bundle, precision: str, output: str, target: str) -> Iterator[tuple[str, bytes]]:
     """SAN as one file, and as its parts where it has generators."""
-    from sanlite.graphs.derive import derive
-    from sanlite.graphs.parts import STYLED, has_generators
+    from sanlite.export.graphs.derive import derive
+    from sanlite.export.graphs.parts import STYLED, has_generators
 
     yield "landmarks", graphs.variant(bundle, precision, output, target)
     if has_generators(bundle.meta):
@@ -132,7 +132,7 @@ def onnx_files(bundle: Bundle, precision: str, output: str, target: str) -> Iter
 
 
 def _signature(content: bytes) -> dict[str, Any]:
-    from sanlite.graphs.edit import Graph, dtype_of, shape_of
+    from sanlite.export.graphs.edit import Graph, dtype_of, shape_of
 
     graph = Graph.read(content)
     return {

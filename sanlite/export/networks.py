@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sanlite.bundle import Bundle
 from sanlite.errors import BundleError
+from sanlite.export.graphs.decode import add_decode
+from sanlite.export.graphs.edit import Graph, describe
+from sanlite.export.graphs.parts import STYLED, landmark_outputs
 from sanlite.export.trace import trace
-from sanlite.graphs.decode import add_decode
-from sanlite.graphs.edit import Graph, describe
-from sanlite.graphs.parts import STYLED, landmark_outputs
+from sanlite.model.bundle import Bundle
 from sanlite.nets.load import load_net
 from sanlite.nets.san import SAN
 

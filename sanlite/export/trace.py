@@ -9,7 +9,7 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from sanlite.graphs.edit import OPSET, Graph
+from sanlite.export.graphs.edit import OPSET, Graph
 
 
 def trace(

@@ -11,7 +11,6 @@ from typing import Any
 from tqdm import tqdm
 
 from sanlite.backends.cores import usable_cores
-from sanlite.bundle import FIRST_FINDER, Bundle, open_bundle, open_finder
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.files import check_free, clear_partials
@@ -23,6 +22,7 @@ from sanlite.jobs.labeller import ImageOutcome, Request
 from sanlite.jobs.local import run_locally
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
+from sanlite.model.bundle import FIRST_FINDER, Bundle, open_bundle, open_finder
 from sanlite.pipeline.checks import check_landmarks
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Detector).parameters.items()}

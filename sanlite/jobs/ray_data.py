@@ -14,12 +14,12 @@ from typing import Any
 
 import cv2
 
-from sanlite.bundle import portable_name
 from sanlite.detector import Detector
 from sanlite.errors import BackendError, InputError, SanliteError, require
 from sanlite.jobs.inputs import ImageTask
 from sanlite.jobs.labeller import ImageOutcome, Request
 from sanlite.jobs.local import batches, in_threads
+from sanlite.model.bundle import portable_name
 
 BLOCK = 32  # images in a Ray task
 DATASET_SIZE = 200_000  # images in a dataset, which bounds the driver's memory

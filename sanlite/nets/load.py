@@ -7,10 +7,10 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
-from sanlite.bundle import META, WEIGHTS, Bundle, write_meta
 from sanlite.errors import BundleError
 from sanlite.files import atomic
-from sanlite.kinds import KINDS, load, size_of
+from sanlite.model.bundle import META, WEIGHTS, Bundle, write_meta
+from sanlite.model.kinds import KINDS, load, size_of
 from sanlite.nets.finder import Finder
 from sanlite.nets.generators import Aggregator
 

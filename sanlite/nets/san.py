@@ -40,6 +40,7 @@ class SAN(nn.Module):
 
     The architecture record holds:
         landmarks: K.
+        pupils: Whether two more heatmaps follow.
         streams: "original", "aggregate" or both. The aggregate brings the generators.
         trunk, stages: Their widths; see the recipes.
     """
@@ -50,7 +51,7 @@ class SAN(nn.Module):
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
-        self.landmarks: int = architecture["landmarks"]
+        self.landmarks: int = architecture["landmarks"] + 2 * architecture.get("pupils", False)
         self.streams = tuple(architecture["streams"])
         if self.streams not in (STREAMS, STREAMS[:1], STREAMS[1:]):
             raise InputError(

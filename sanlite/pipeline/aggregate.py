@@ -3,10 +3,10 @@
 import numpy as np
 
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import AGGREGATE_GRAPH, Bundle
 from sanlite.errors import BundleError
 from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.image import Frame, on_host
+from sanlite.model.bundle import AGGREGATE_GRAPH, Bundle
 
 
 def aggregate_faces(bundle: Bundle, frame: Frame, points: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sanlite.bundle import Bundle
 from sanlite.errors import InputError
 from sanlite.geometry import RotatedBox
 from sanlite.image import MAX_SIDE
+from sanlite.model.bundle import Bundle
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sanlite.backends.base import Backend, Located
-from sanlite.description import FinderModel, LandmarkModel
 from sanlite.errors import SanliteError
 from sanlite.faces import Faces
 from sanlite.geometry import Box, RotatedBox, ShapeModel, non_max_suppression, rotated_boxes
 from sanlite.image import Frame
+from sanlite.model.description import FinderModel, LandmarkModel
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.views import plan_views
 from sanlite.schemes import CUSTOM
@@ -133,7 +133,10 @@ class Pipeline:
         results = []
         for index, faces in enumerate(found):
             if not faces:
-                results.append(Faces.empty(len(landmarks) if landmarks else self.model.scheme.count))
+                none = Faces.empty(len(landmarks) if landmarks else self.model.outputs)
+                results.append(
+                    none if landmarks else self.faces(none.points, none.scores, none.boxes, none.confidence)
+                )
                 continue
             keep_boxes = images[index].given or self.backend.one_pass or not self._has_outline
             boxes = [
@@ -141,10 +144,27 @@ class Pipeline:
             ]
             rows, confidence = np.array([one.row for one in faces]), [one.confidence for one in faces]
             arrays = np.array(boxes, np.float32), np.array(confidence, np.float32)
-            results.append(Faces(points.take(rows, 0), scores.take(rows, 0), *arrays))
-        if self.model.scheme.name == CUSTOM and not landmarks:
-            return [faces.in_scheme(self.model.scheme) for faces in results]
+            results.append(
+                (Faces if landmarks else self.faces)(points.take(rows, 0), scores.take(rows, 0), *arrays)
+            )
         return results
+
+    def faces(
+        self,
+        points: np.ndarray,
+        scores: np.ndarray,
+        boxes: np.ndarray,
+        confidence: np.ndarray,
+        ids: np.ndarray | None = None,
+    ) -> Faces:
+        """A result from all the points and scores that the network gives, which may end with the pupils."""
+        scheme = self.model.scheme
+        if self.model.has_pupils:
+            own, pupils = (points[:, :-2].copy(), scores[:, :-2].copy()), (points[:, -2:], scores[:, -2:])
+            faces = Faces(*own, boxes, confidence, ids, *pupils)
+        else:
+            faces = Faces(points, scores, boxes, confidence, ids)
+        return faces.in_scheme(scheme) if scheme.name == CUSTOM else faces
 
     def detect(
         self, images: Sequence[FrameCandidates], landmarks: list[int] | None = None

@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
-from sanlite.bundle import Bundle
 from sanlite.errors import BundleError
 from sanlite.geometry import ShapeModel
+from sanlite.model.bundle import Bundle
 
 SHAPE = "shape.npy"
 
@@ -15,7 +15,7 @@ def read_shape(bundle: Bundle) -> ShapeModel | None:
     """The bundle's shape model, if it has one."""
     if not bundle.has(SHAPE):
         return None
-    count, path = bundle.landmarks.scheme.count, bundle.folder / SHAPE
+    count, path = bundle.landmarks.outputs, bundle.folder / SHAPE
     try:
         matrix = np.lib.format.read_array(io.BytesIO(bundle.read(SHAPE)))
     except ValueError as error:

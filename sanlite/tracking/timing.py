@@ -7,9 +7,9 @@ import numpy as np
 
 from sanlite.backends.machine import peak_memory
 from sanlite.detector import Detector
-from sanlite.tracking.sources import identify
 from sanlite.tracking.tracker import Tracker
 from sanlite.tracking.video import VideoReader
+from sanlite.tracking.video.sources import identify
 
 FEWEST_FRAMES = 5
 

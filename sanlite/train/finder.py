@@ -207,6 +207,6 @@ class FinderTask(Task):
             folder, "finder", {"candidate_threshold": 0.3, "threshold": 0.5, "landmark_box": LANDMARK_BOX}
         )
         if self.recipe.export:
-            from sanlite.export import add_graphs
+            from sanlite.export.bundles import add_graphs
 
             add_graphs(folder, self.calibration())

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanlite.bundle import Bundle
+from sanlite.model.bundle import Bundle
 from sanlite.nets.load import load_net
 from sanlite.nets.san import SAN
 from sanlite.train.augment import Augment, box_centres, chance, change_look, uniform

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from sanlite.bundle import Bundle
 from sanlite.errors import InputError
 from sanlite.evaluation.metrics import box_sizes
 from sanlite.files import atomic
 from sanlite.formats.wider import read_wider
 from sanlite.image import IMAGE_SUFFIXES, read_image
+from sanlite.model.bundle import Bundle
 from sanlite.nets.decode import scores_of
 from sanlite.nets.load import load_net
 from sanlite.train.augment import box_centres, crop_sides, mirrored

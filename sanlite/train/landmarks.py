@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanlite.bundle import Bundle
 from sanlite.errors import InputError
 from sanlite.evaluation.metrics import face_sizes, nme
+from sanlite.model.bundle import Bundle
 from sanlite.nets.load import build_san, load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.pipeline.shape import SHAPE, ShapeModel
@@ -311,6 +311,6 @@ class LandmarkTask(Task):
             write_if_better(folder, self._shape(self.shape_rows), partial(self.validate, self.net))
         self.save(folder, "san", meta)
         if self.recipe.export:
-            from sanlite.export import add_graphs
+            from sanlite.export.bundles import add_graphs
 
             add_graphs(folder, self.calibration())

@@ -29,11 +29,11 @@ TASKS = {
     "landmarks": "sanlite.train.landmarks:LandmarkTask",
     "finder": "sanlite.train.finder:FinderTask",
     "labels": "sanlite.train.labels:write_labels",
-    "styles": "sanlite.train.styles.datasets:styles_step",
-    "discovery": "sanlite.train.styles.discovery:DiscoveryTask",
-    "generators": "sanlite.train.styles.cyclegan:CycleGanTask",
+    "styles": "sanlite.styles.datasets:styles_step",
+    "discovery": "sanlite.styles.discovery:DiscoveryTask",
+    "generators": "sanlite.styles.cyclegan:CycleGanTask",
     "pipeline": "sanlite.train.pipeline:run_pipeline",
-    "agents": "sanlite.train.agents.task:AgentsTask",
+    "agents": "sanlite.agents.train.task:AgentsTask",
 }
 AVERAGE_EVERY = 4  # steps
 CHECKPOINT_SECONDS = 60

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sanlite.bundle import Bundle, open_bundle, shipped
 from sanlite.errors import InputError
+from sanlite.model.bundle import Bundle, open_bundle, shipped
 from sanlite.nets.load import read_weights, save_net
 from sanlite.train.recipe import Phase, Recipe, merged
 from sanlite.train.records import Record, record

@@ -8,8 +8,8 @@ import pytest
 from sanlite.agents.layout import Layout
 from sanlite.agents.schedule import Schedule
 from sanlite.agents.search import DIRECTIONS, Search
+from sanlite.agents.train.calibrate import published_schedule
 from sanlite.schemes import IBUG68
-from sanlite.train.agents.calibrate import published_schedule
 
 LAYOUT = Layout(
     {"group": [1, 0, 1, 0], "core": [0, 1, 0, 1], "mean_shape": [[40, 40], [80, 40], [40, 60], [80, 60]]}

@@ -7,9 +7,9 @@ import pytest
 
 from sanlite import BackendError, Detector, InputError
 from sanlite.backends import onnxruntime, select
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.evaluation.metrics import nme
 from sanlite.image import DeviceFrame
+from sanlite.model.bundle import open_bundle, write_meta
 
 GPU_BACKENDS = {
     "tensorrt": "sanlite.backends.tensorrt.TensorRTBackend",

@@ -10,8 +10,8 @@ from sanlite.cli.main import main
 from sanlite.formats import read_annotations
 from sanlite.formats.pts import write_pts
 from sanlite.image import read_image
+from sanlite.styles.datasets import apply_filter
 from sanlite.train.filters import FILTERS, in_style
-from sanlite.train.styles.datasets import apply_filter
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from sanlite.bundle import open_bundle
-from sanlite.export import add_graphs
+from sanlite.export.bundles import add_graphs
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import build_net, save_net
 
 SIZE = 64

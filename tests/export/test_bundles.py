@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from sanlite import Detector
-from sanlite.bundle import open_bundle
 from sanlite.errors import BundleError, InputError
-from sanlite.export import add_graphs
+from sanlite.export.bundles import add_graphs
+from sanlite.export.graphs import variant
+from sanlite.export.graphs.derive import derive
 from sanlite.geometry import box_affines, crop, tight_boxes
-from sanlite.graphs import variant
-from sanlite.graphs.derive import derive
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net, save_net
 

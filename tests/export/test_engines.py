@@ -4,10 +4,10 @@ import pytest
 
 from sanlite.backends.tensorrt import builder
 from sanlite.backends.tensorrt.builder import Profile, build_engine
-from sanlite.bundle import open_bundle
 from sanlite.export.engine import PipelineEngineSpec
-from sanlite.graphs import PRECISIONS
-from sanlite.graphs.derive import derive
+from sanlite.export.graphs import PRECISIONS
+from sanlite.export.graphs.derive import derive
+from sanlite.model.bundle import open_bundle
 from tests.backends.tensorrt.real import open_rtx
 
 # The aggregator holds both generators, and the detector differs from a whole model only in its float input.

@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite import Detector
-from sanlite.bundle import open_bundle
 from sanlite.cli.main import main
+from sanlite.model.bundle import open_bundle
 
 FACE = [178, 85, 272, 178]
 

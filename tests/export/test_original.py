@@ -15,13 +15,13 @@ import torch.nn.functional as F
 from sanlite import Detector
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import InputError
-from sanlite.export import add_graphs
+from sanlite.export.bundles import add_graphs
 from sanlite.export.original import import_original
-from sanlite.export.pipeline import pipeline_graph
+from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
+from sanlite.pipeline.onnx.pipeline import pipeline_graph
 from tests.backends.tensorrt.real import build_widest, open_rtx
 
 pytestmark = pytest.mark.slow

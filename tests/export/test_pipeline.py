@@ -10,14 +10,14 @@ import pytest
 
 from sanlite import Detector, Faces
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.bundle import open_bundle, write_meta
-from sanlite.export import sampling
-from sanlite.export.pipeline import Candidates, _suppress, pipeline_graph
+from sanlite.export.graphs.edit import Graph, describe, shape_of
+from sanlite.export.graphs.tensor import Tensor
 from sanlite.geometry import iou, non_max_suppression
-from sanlite.graphs.edit import Graph, describe, shape_of
-from sanlite.graphs.tensor import Tensor
+from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.pipeline import views
 from sanlite.pipeline.constants import CONSTANTS
+from sanlite.pipeline.onnx import sampling
+from sanlite.pipeline.onnx.pipeline import Candidates, _suppress, pipeline_graph
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from sanlite.cli.main import COMMANDS
-from sanlite.kinds import KINDS
-from sanlite.moved import MOVED
+from sanlite.model.kinds import KINDS
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from sanlite.bundle import open_bundle
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 from sanlite.nets.san import SAN

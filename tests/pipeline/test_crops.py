@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from sanlite.backends.base import Located
-from sanlite.bundle import open_bundle
 from sanlite.geometry import RotatedBox
+from sanlite.model.bundle import open_bundle
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline, face_box
 from sanlite.schemes import scheme_for
 

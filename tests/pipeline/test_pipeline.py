@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from sanlite.backends.base import Backend, Located
-from sanlite.description import Rejection
 from sanlite.geometry import RotatedBox
+from sanlite.model.description import Rejection
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sanlite import Detector, Tracker
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import BundleError
+from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.pipeline.shape import SHAPE, ShapeModel, read_shape
 
 FACE = [178, 85, 272, 178]

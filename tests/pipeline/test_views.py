@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from sanlite.backends.host import HostBackend
-from sanlite.bundle import open_bundle
-from sanlite.description import FinderModel
+from sanlite.model.bundle import open_bundle
+from sanlite.model.description import FinderModel
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Pipeline
 from sanlite.pipeline.views import plan_views

@@ -143,8 +143,8 @@ def _names():
 
 def _surface():
     loaded = [name for name, value in vars(sanlite).items() if inspect.ismodule(value)]
-    from sanlite.bundle import open_bundle, shipped
     from sanlite.cli.main import main
+    from sanlite.model.bundle import open_bundle, shipped
 
     context, names = click.Context(main), _names()
     bundles = {name: open_bundle(name) for name in shipped()}
@@ -196,9 +196,9 @@ def _stop(owner, method, calls, arguments):
 
 
 def _files():
-    from sanlite.bundle import open_bundle, write_meta
     from sanlite.formats import read_annotations
     from sanlite.jobs.journal import Journal
+    from sanlite.model.bundle import open_bundle, write_meta
     from sanlite.train.landmarks import LandmarkTask
 
     _photos()

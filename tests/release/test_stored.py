@@ -14,9 +14,9 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite import Detector, Faces
-from sanlite.bundle import FIRST_FINDER, open_bundle
 from sanlite.cli.main import main
 from sanlite.formats import read_annotations
+from sanlite.model.bundle import FIRST_FINDER, open_bundle
 from tests.release.record import JOB, OUTPUTS, PHOTO_TIME, STOPPED_RUN
 
 RELEASE = Path(__file__).parent / "0.1.0"

@@ -10,8 +10,8 @@ import pytest
 
 from sanlite import Detector, InputError, Tracker, eye_openness, head_pose
 from sanlite.backends.base import Located
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.image import DeviceFrame
+from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.tracking.video import VideoReader
 
 LEFT, MIDDLE, RIGHT = (110, 150), (280, 150), (450, 150)

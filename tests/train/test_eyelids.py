@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from sanlite import eye_openness
-from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import read_weights
 from sanlite.schemes import COFW29, IBUG68, WFLW98, scheme_for
 from sanlite.train.augment import Augment, change_look, draw_batch

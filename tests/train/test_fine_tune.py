@@ -10,11 +10,11 @@ import torch
 
 import sanlite
 from sanlite import Detector, Faces, Tracker
-from sanlite.bundle import open_bundle
 from sanlite.errors import BundleError, InputError
 from sanlite.evaluation.evaluate import evaluate
 from sanlite.formats import read_annotations
 from sanlite.formats.pts import read_pts, write_pts
+from sanlite.model.bundle import open_bundle
 from sanlite.schemes import read_scheme
 from sanlite.train.landmarks import LandmarkTask
 from sanlite.train.loop import train

@@ -10,11 +10,11 @@ import torch
 from click.testing import CliRunner
 
 from sanlite import Detector, SanliteError
-from sanlite.bundle import open_bundle
 from sanlite.cli.main import main
 from sanlite.cli.train import command
 from sanlite.errors import InputError
 from sanlite.formats.pts import read_pts, write_pts
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import read_weights
 from sanlite.train.landmarks import LandmarkTask
 from sanlite.train.loop import train

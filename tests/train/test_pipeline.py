@@ -8,18 +8,18 @@ from click.testing import CliRunner
 from safetensors.torch import save_file
 
 from sanlite import Detector
-from sanlite.bundle import open_bundle
 from sanlite.cli.main import main
 from sanlite.errors import InputError
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import read_weights
 from sanlite.nets.paper import paper_features
+from sanlite.styles.cyclegan import CycleGanTask
+from sanlite.styles.discovery import DiscoveryTask
 from sanlite.train import pipeline
 from sanlite.train.landmarks import LandmarkTask
 from sanlite.train.loop import train
 from sanlite.train.recipe import load_recipe, scaled
 from sanlite.train.step import Stepper
-from sanlite.train.styles.cyclegan import CycleGanTask
-from sanlite.train.styles.discovery import DiscoveryTask
 from tests.train.test_tasks import HostTraffic
 
 CPU = torch.device("cpu")

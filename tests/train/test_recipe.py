@@ -1,7 +1,7 @@
 import pytest
 
-from sanlite.bundle import open_bundle, shipped
 from sanlite.errors import InputError
+from sanlite.model.bundle import open_bundle, shipped
 from sanlite.train.loop import TASKS
 from sanlite.train.recipe import RECIPES, load_recipe, merged, scaled
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
+from sanlite.model.bundle import open_bundle
 from sanlite.pipeline.shape import ShapeModel, read_shape
 from sanlite.train import landmarks
 from sanlite.train.loop import train

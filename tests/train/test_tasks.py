@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sanlite.bundle import open_bundle
 from sanlite.errors import InputError
 from sanlite.formats.pts import read_pts
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import load_generators, load_net
 from sanlite.schemes import scheme_for
 from sanlite.train.data import read_sources

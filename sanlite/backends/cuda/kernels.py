@@ -6,8 +6,8 @@ import numpy as np
 
 from sanlite.backends.cuda.device import Device, DeviceArray
 from sanlite.backends.cuda.staging import HEAD, SOURCE_BYTES
-from sanlite.description import Decode
 from sanlite.errors import BackendError
+from sanlite.model.description import Decode
 
 #: decode.cu's `Peak`.
 PEAK = np.dtype([("x", "<i4"), ("y", "<i4"), ("value", "<f4")])

@@ -18,9 +18,9 @@ from sanlite.backends.cuda.network import Network
 from sanlite.backends.cuda.programs import FinderProgram, LandmarkProgram
 from sanlite.backends.cuda.staging import Staging
 from sanlite.backends.fork import ForkGuard
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 from sanlite.image import Frame
+from sanlite.model.bundle import Bundle
 
 BATCHES = (1, 4, 16, 64, 256)
 #: The padded (height, width) of every view that default settings give the finder.

@@ -12,8 +12,8 @@ from sanlite.backends.base import Located
 from sanlite.backends.cuda.device import DeviceArray, Pinned
 from sanlite.backends.cuda.kernels import PEAK, Kernels
 from sanlite.backends.cuda.network import Network
-from sanlite.description import LandmarkModel
 from sanlite.errors import BackendError
+from sanlite.model.description import LandmarkModel
 
 Outputs = Mapping[str, DeviceArray]
 
@@ -100,7 +100,7 @@ class LandmarkProgram(Program):
     def __init__(
         self, network: Network, kernels: Kernels, table: int, batch: int, model: LandmarkModel
     ) -> None:
-        self._maps = (batch, model.scheme.count)
+        self._maps = (batch, model.outputs)
         assert model.decode
         self._side, self._rule = model.crop.size, model.decode
         super().__init__(network, kernels, table, (batch, self._side, self._side, 3))

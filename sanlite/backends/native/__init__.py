@@ -11,10 +11,10 @@ from sanlite import install
 from sanlite.backends.base import Backend, Located, View
 from sanlite.backends.cores import thread_count
 from sanlite.backends.peaks import STRIDE, Peak
-from sanlite.bundle import LAYERS, Bundle
 from sanlite.errors import BackendError, BundleError, SanliteError
-from sanlite.graphs.layers import NONE, read_layers
+from sanlite.export.graphs.layers import NONE, read_layers
 from sanlite.image import Frame, on_host
+from sanlite.model.bundle import LAYERS, Bundle
 
 try:
     if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def open_network(bundle: Bundle, isa: str) -> Any:
     if bundle.kind == "finder":
         fits = outputs == [(5, STRIDE)] and max(reduction for _, reduction in shapes) <= 32
     else:
-        heatmaps = (bundle.landmarks.scheme.count, STRIDE)
+        heatmaps = (bundle.landmarks.outputs, STRIDE)
         fits = outputs in ([heatmaps], [heatmaps, (1, 0)]) and height == width == bundle.landmarks.crop.size
     if not fits:
         raise BundleError(f"{path}: its network does not fit the kind, input_size or landmarks in model.json")
@@ -91,10 +91,10 @@ class NativeBackend(Backend):
             raise BackendError(cause)
         self.isa, self.threads = instruction_set(), thread_count(threads)
         self._networks: tuple[Any, ...] = open_network(finder, self.isa), open_network(bundle, self.isa)
-        scheme, crop, decode, *_ = bundle.landmarks
+        _, crop, decode, *_ = bundle.landmarks
         assert decode
         self._rule = crop.size, decode.factor, decode.temperature if decode.score == "sigmoid" else 0.0
-        self._count = scheme.count
+        self._count = bundle.landmarks.outputs
 
     def find(self, frame: Frame, view: View) -> np.ndarray:
         (maps,), _ = _core.run(self._open()[0], self._pixels(frame), view)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from sanlite import graphs
 from sanlite.backends.cores import thread_count
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.host import HostBackend
-from sanlite.bundle import META, Bundle
 from sanlite.errors import BackendError, BundleError
+from sanlite.export import graphs
+from sanlite.model.bundle import META, Bundle
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:

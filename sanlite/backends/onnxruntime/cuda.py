@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from sanlite import graphs, install
+from sanlite import install
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.onnxruntime.cpu import OnnxBackend, check_input_size, session_options
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
+from sanlite.export import graphs
+from sanlite.model.bundle import Bundle
 
 PROVIDER = "CUDAExecutionProvider"
 

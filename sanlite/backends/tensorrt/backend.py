@@ -11,9 +11,9 @@ from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines
 from sanlite.backends.tensorrt.library import open_library
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
-from sanlite.graphs import PRECISIONS
+from sanlite.export.graphs import PRECISIONS
+from sanlite.model.bundle import Bundle
 
 
 class TensorRTBackend(CudaBackend):

@@ -13,8 +13,8 @@ from sanlite.backends.tensorrt.cache import StaleEngineError
 from sanlite.backends.tensorrt.library import Library, log
 from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
+from sanlite.model.bundle import Bundle
 
 
 def describe_gpu(device: Device) -> str:

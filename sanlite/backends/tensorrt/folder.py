@@ -13,10 +13,10 @@ from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines, describe_gpu
 from sanlite.backends.tensorrt.library import Library, log, open_library
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import META, OWN_FINDER, Bundle, open_bundle
 from sanlite.errors import BackendError, InputError
 from sanlite.files import atomic_folder
-from sanlite.kinds import KINDS, load
+from sanlite.model.bundle import META, OWN_FINDER, Bundle, open_bundle
+from sanlite.model.kinds import KINDS, load
 
 
 def build_folder(

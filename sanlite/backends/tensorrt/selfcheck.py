@@ -9,10 +9,10 @@ import numpy as np
 from sanlite.assets import PORTRAIT, PORTRAIT_BOX, PORTRAIT_EYES
 from sanlite.backends.base import Backend, View
 from sanlite.backends.peaks import decode_peaks
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 from sanlite.image import read_image
-from sanlite.kinds import KINDS, load
+from sanlite.model.bundle import Bundle
+from sanlite.model.kinds import KINDS, load
 
 #: The mean error allowed. Points and boxes are in percent of the portrait's eye distance, the rest of 1.
 LIMITS = {"points": 1.5, "boxes": 8.0, "scores": 10.0, "confidences": 15.0}

@@ -6,8 +6,8 @@ from typing import Any
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.library import Library
 from sanlite.backends.tensorrt.runner import EngineNetwork
-from sanlite.bundle import Bundle
-from sanlite.graphs import check_graphs, variant
+from sanlite.export.graphs import check_graphs, variant
+from sanlite.model.bundle import Bundle
 
 #: Raise this when the same bundle would give another graph or other profiles: older engines are then stale.
 FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ import torch
 
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.host import HostBackend
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
+from sanlite.model.bundle import Bundle
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 

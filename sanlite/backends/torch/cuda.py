@@ -15,8 +15,8 @@ from sanlite.backends.cuda.device import CudaGraph, Device, DeviceArray
 from sanlite.backends.cuda.network import Network, Step
 from sanlite.backends.cuda.pipeline import CudaBackend
 from sanlite.backends.torch.fusion import Zeros, fuse
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
+from sanlite.model.bundle import Bundle
 from sanlite.nets.load import load_net
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}

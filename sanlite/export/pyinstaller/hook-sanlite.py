@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files
 
-from sanlite.bundle import MODELS
+from sanlite.model.bundle import MODELS
 
 _PACKAGE = Path(__file__).parents[2]
 

@@ -19,10 +19,10 @@ from sanlite.backends.cuda import device as layer
 from sanlite.backends.cuda.kernels import PEAK
 from sanlite.backends.cuda.network import Network, Step
 from sanlite.backends.cuda.staging import Staging
-from sanlite.bundle import Bundle
-from sanlite.description import Decode
 from sanlite.errors import BackendError
 from sanlite.image import DeviceFrame
+from sanlite.model.bundle import Bundle
+from sanlite.model.description import Decode
 
 HERE = Path(__file__).parent
 KERNELS = Path(layer.__file__).parent

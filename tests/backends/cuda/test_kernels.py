@@ -8,9 +8,9 @@ from sanlite import geometry
 from sanlite.backends.cuda.device import DeviceArray
 from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
-from sanlite.bundle import open_bundle
 from sanlite.errors import BackendError
 from sanlite.image import DeviceFrame
+from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import load_net
 from tests.backends.cuda import kernel_checks as checks
 from tests.backends.cuda.standin import StandInDevice, device_frame

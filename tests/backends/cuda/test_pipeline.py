@@ -9,9 +9,9 @@ import pytest
 from sanlite.backends.base import View
 from sanlite.backends.cuda import pipeline, staging
 from sanlite.backends.cuda.pipeline import CudaBackend
-from sanlite.bundle import Bundle
 from sanlite.errors import BackendError
 from sanlite.image import DeviceFrame
+from sanlite.model.bundle import Bundle
 from tests.backends.cuda.kernel_checks import turned
 from tests.backends.cuda.standin import (
     SPOTS,

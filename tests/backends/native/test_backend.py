@@ -15,9 +15,9 @@ import pytest
 from sanlite import BackendError, BundleError, Detector, SanliteError, geometry
 from sanlite.backends import native
 from sanlite.backends.base import Backend, View
-from sanlite.bundle import LAYERS, open_bundle, write_meta
 from sanlite.evaluation.metrics import nme
-from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
+from sanlite.export.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
+from sanlite.model.bundle import LAYERS, open_bundle, write_meta
 from sanlite.pipeline.views import plan_views
 from sanlite.schemes import scheme_for
 
@@ -116,10 +116,10 @@ def test_every_instruction_set_gives_the_same_faces(model, portrait, monkeypatch
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["san", "san-tiny", "finder"])
 def test_a_shipped_list_is_the_one_that_its_graph_gives(model):
-    from sanlite.graphs import FLOAT_GRAPH, RANGES, parts
-    from sanlite.graphs.derive import prepare
-    from sanlite.graphs.edit import Graph
-    from sanlite.graphs.native import to_layers
+    from sanlite.export.graphs import FLOAT_GRAPH, RANGES, parts
+    from sanlite.export.graphs.derive import prepare
+    from sanlite.export.graphs.edit import Graph
+    from sanlite.export.graphs.native import to_layers
 
     bundle = open_bundle(model)
     graph = prepare(parts.cut(Graph.read(bundle.read(FLOAT_GRAPH)), bundle.meta, "fused"))
@@ -253,7 +253,7 @@ def test_other_architectures_agree_with_pytorch_or_go_to_onnxruntime(
     tmp_path, portrait, landmarks, size, streams, stages, face_head, backend
 ):
     torch = pytest.importorskip("torch")
-    from sanlite.export import add_graphs
+    from sanlite.export.bundles import add_graphs
     from sanlite.nets.load import save_net
     from sanlite.nets.san import SAN
 

@@ -9,8 +9,8 @@ import pytest
 from sanlite import BundleError
 from sanlite.backends import native
 from sanlite.backends.base import View
-from sanlite.bundle import LAYERS, Bundle, open_bundle
-from sanlite.graphs.layers import CONVOLVE, LAYER, NONE, LayerList, read_layers
+from sanlite.export.graphs.layers import CONVOLVE, LAYER, NONE, LayerList, read_layers
+from sanlite.model.bundle import LAYERS, Bundle, open_bundle
 
 HUGE = (2**31 - 1, -(2**31), 10**8, -2)
 

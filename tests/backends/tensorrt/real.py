@@ -2,9 +2,9 @@
 
 import pytest
 
-from sanlite import graphs
 from sanlite.backends.tensorrt.builder import build_engine
 from sanlite.backends.tensorrt.library import open_library
+from sanlite.export import graphs
 
 
 def open_rtx():

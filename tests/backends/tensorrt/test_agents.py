@@ -8,8 +8,8 @@ from sanlite.agents import tensorrt as agents
 from sanlite.backends.cuda.device import DeviceArray
 from sanlite.backends.tensorrt import backend
 from sanlite.backends.tensorrt.folder import build_folder
-from sanlite.bundle import open_bundle
 from sanlite.errors import BackendError
+from sanlite.model.bundle import open_bundle
 from tests.backends.cuda.standin import host_view
 from tests.backends.tensorrt import standin_tensorrt
 

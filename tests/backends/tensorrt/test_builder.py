@@ -9,18 +9,19 @@ import onnxruntime
 import pytest
 from click.testing import CliRunner
 
-from sanlite import Detector, graphs
+from sanlite import Detector
 from sanlite.agents.tensorrt import engine_specs
 from sanlite.backends.tensorrt import builder
 from sanlite.backends.tensorrt import library as libraries
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.library import why_no_tensorrt
 from sanlite.backends.tensorrt.specs import EngineSpec
-from sanlite.bundle import open_bundle, shipped
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
-from sanlite.graphs.edit import Graph, describe
-from sanlite.graphs.products import products_as_convolutions
+from sanlite.export import graphs
+from sanlite.export.graphs.edit import Graph, describe
+from sanlite.export.graphs.products import products_as_convolutions
+from sanlite.model.bundle import open_bundle, shipped
 from tests.backends.tensorrt.real import build_widest, open_rtx
 from tests.conftest import has_gpu
 

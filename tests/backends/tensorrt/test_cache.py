@@ -10,8 +10,8 @@ import pytest
 
 from sanlite import Detector
 from sanlite.backends.tensorrt import cache, has_engines
-from sanlite.bundle import open_bundle, write_meta
 from sanlite.errors import BackendError
+from sanlite.model.bundle import open_bundle, write_meta
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,11 @@ from click.testing import CliRunner
 
 from sanlite import Detector
 from sanlite.backends.tensorrt import cache
-from sanlite.bundle import FIRST_FINDER, OWN_FINDER
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
 from sanlite.evaluation.metrics import nme
 from sanlite.files import atomic_folder
+from sanlite.model.bundle import FIRST_FINDER, OWN_FINDER
 
 
 def build(out, *options, model="san-tiny"):

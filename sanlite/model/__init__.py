@@ -1,0 +1,1 @@
+"""Bundles, and their typed records."""
