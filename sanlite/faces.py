@@ -24,6 +24,7 @@ class Faces:
         ids: (N,) from a Tracker, else None.
         pupils: (N, 2, 2) the person's right, then left; None if the model has none.
         pupil_scores: (N, 2) as `scores`, and low where a pupil is hidden.
+        readout: The name and digest of the model whose readout gives their gaze, depth and expressions.
     """
 
     points: np.ndarray
@@ -33,6 +34,7 @@ class Faces:
     ids: np.ndarray | None = None
     pupils: np.ndarray | None = None
     pupil_scores: np.ndarray | None = None
+    readout: tuple[str, str] | None = None
 
     def __init__(
         self,
@@ -43,10 +45,11 @@ class Faces:
         ids: np.ndarray | None = None,
         pupils: np.ndarray | None = None,
         pupil_scores: np.ndarray | None = None,
+        readout: tuple[str, str] | None = None,
     ) -> None:
         # Written out, since a frozen dataclass's own takes three times as long, on every frame.
         self.__dict__.update(points=points, scores=scores, boxes=boxes, confidence=confidence, ids=ids)
-        self.__dict__.update(pupils=pupils, pupil_scores=pupil_scores)
+        self.__dict__.update(pupils=pupils, pupil_scores=pupil_scores, readout=readout)
         shape = points.shape
         if len(shape) != 3 or shape[2] != 2:
             raise InputError(f"points has shape {shape}; expected (faces, landmarks, 2)")
@@ -81,7 +84,7 @@ class Faces:
         """The same faces, of a scheme that their number of points does not tell."""
         if scheme.count != self.points.shape[1]:
             raise InputError(f"the scheme has {scheme.count} points, and the faces {self.points.shape[1]}")
-        return CustomFaces(*self._arrays(), custom=scheme)
+        return CustomFaces(*self._parts(), custom=scheme)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -89,10 +92,11 @@ class Faces:
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Faces":
         """A copy of the faces that a number, slice, list of numbers or mask picks."""
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return Faces(*(array if array is None else array[rows] for array in self._arrays()))
+        return Faces(*(part[rows] if isinstance(part, np.ndarray) else part for part in self._parts()))
 
-    def _arrays(self) -> tuple[Any, ...]:
-        return self.points, self.scores, self.boxes, self.confidence, self.ids, self.pupils, self.pupil_scores
+    def _parts(self) -> tuple[Any, ...]:
+        optional = self.ids, self.pupils, self.pupil_scores, self.readout
+        return self.points, self.scores, self.boxes, self.confidence, *optional
 
     def __iter__(self) -> Iterator["Faces"]:
         return (self[row] for row in range(len(self)))
