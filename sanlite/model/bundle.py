@@ -26,6 +26,7 @@ LAYERS = "layers.npz"  # what the native backend runs
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the models inside the package; a checkout keeps them beside it.
 MODELS = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
+DEFAULT_MODEL = "san" if (MODELS / "san").is_dir() else "san-open"  # as in the open wheel
 FIRST_FINDER = MODELS / "finder" / "0.1.0"  # that release's built folders hold its engine, but not its bundle
 
 
@@ -39,6 +40,23 @@ class Bundle:
     @property
     def kind(self) -> str:
         return self.meta["kind"]
+
+    @property
+    def name(self) -> str:
+        return self.meta["name"]
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Each file's checksum."""
+        return self.meta["files"]
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return self.meta["architecture"]
+
+    @property
+    def is_finder(self) -> bool:
+        return isinstance(self.description, FinderModel)
 
     @cached_property
     def description(self) -> LandmarkModel | FinderModel | None:
@@ -69,11 +87,11 @@ class Bundle:
     def digest(self) -> str:
         """Names these very weights and settings, wherever the folder lies."""
         # The layer list follows from the other files, so gaining one keeps a model's journals and engines.
-        files = {name: checksum for name, checksum in self.meta["files"].items() if name != LAYERS}
+        files = {name: checksum for name, checksum in self.files.items() if name != LAYERS}
         return hashlib.sha256(json.dumps({**self.meta, "files": files}, sort_keys=True).encode()).hexdigest()
 
     def has(self, name: str) -> bool:
-        return name in self.meta["files"]
+        return name in self.files
 
     def read(self, name: str) -> bytes:
         """A listed file's bytes, once they match their checksum."""
@@ -84,7 +102,7 @@ class Bundle:
             content = path.read_bytes()
         except OSError as error:
             raise BundleError(f"{path}: {error.strerror}; copy or install the model again") from error
-        if hashlib.sha256(content).hexdigest() != self.meta["files"][name]:
+        if hashlib.sha256(content).hexdigest() != self.files[name]:
             raise BundleError(f"{path}: damaged, its checksum differs; copy or install the model again")
         return content
 
@@ -110,7 +128,7 @@ def open_bundle(model: StrPath) -> Bundle:
         meta = json.loads(path.read_bytes())
     except OSError as error:
         raise BundleError(f"{path}: {error.strerror}, so this folder is not a bundle") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise BundleError(f"{path}: damaged, not JSON ({error})") from error
     bundle = Bundle(folder, meta)
     _ = bundle.description  # a damaged one is refused now

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sanlite.errors import BundleError
 from sanlite.geometry import CropRule
-from sanlite.model.kinds import KINDS, Size, size_of
+from sanlite.model.kinds import KINDS, Kind, Size, size_of
 from sanlite.schemes import Scheme, read_scheme
 
 
@@ -32,6 +32,8 @@ class LandmarkModel(NamedTuple):
     decode: Decode | None  # None without heatmaps
     rejection: Rejection | None  # None without a face head
     size: Size
+    kind: Kind
+    has_generators: bool
     has_pupils: bool  # two more heatmaps follow the scheme's: the person's right pupil, then the left
 
     @property
@@ -105,6 +107,8 @@ def parse(meta: Mapping[str, Any], path: Path, newest_version: int) -> LandmarkM
         decode = Decode(factor, score, field("decode.temperature", _POSITIVE) if score == "sigmoid" else 1.0)
     if meta.get("rejection") is not None:
         rejection = Rejection(field("rejection.weight", _SHARE), field("rejection.threshold", _SHARE))
+    if "finder" in meta:
+        field("finder", _TEXT)
     if "trunk" in architecture:
         field("architecture.trunk", _TABLE)
     field("landmarks.count", _SIZE)
@@ -112,6 +116,7 @@ def parse(meta: Mapping[str, Any], path: Path, newest_version: int) -> LandmarkM
         scheme = read_scheme(meta["landmarks"])
     except ValueError as error:
         raise BundleError(f"{path}: damaged, in landmarks {error}") from None
+    generators, pupils = "aggregate" in architecture.get("streams", ()), bool(architecture.get("pupils"))
     return LandmarkModel(
-        scheme, crop, decode, rejection, size_of(architecture), bool(architecture.get("pupils"))
+        scheme, crop, decode, rejection, size_of(architecture), KINDS[kind], generators, pupils
     )

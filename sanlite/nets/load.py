@@ -34,7 +34,7 @@ def load_net(bundle: Bundle) -> nn.Module:
     """The bundle's network in fp32, ready to predict."""
     weights = read_weights(bundle)
     try:
-        net = build_net(bundle.kind, bundle.meta["architecture"])
+        net = build_net(bundle.kind, bundle.architecture)
         net.load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
