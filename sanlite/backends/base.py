@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sanlite.backends.peaks import Peak, decode_peaks
-from sanlite.image import Frame
+from sanlite.image.frame import Frame, YuvFrame, in_host_memory, to_bgr
 
 
 class View(NamedTuple):
@@ -57,6 +58,22 @@ class Backend(ABC):
     ) -> Located:
         """Landmarks for (N, 2, 3) affines, N >= 1, each into its own frame; only `landmarks`, if given."""
 
+    def thumbnail(self, frame: Frame, affine: np.ndarray, width: int, height: int) -> np.ndarray:
+        """A cheap, rough BGR crop of up to 64x64, black outside the frame. It may take one sample a pixel."""
+        frame = in_host_memory(frame, self.name)
+        x, y = np.rint(affine @ _grid(width, height)).astype(np.intp).reshape(2, height, width)
+        columns, rows = x.clip(0, frame.shape[1] - 1), y.clip(0, frame.shape[0] - 1)
+        if isinstance(frame, YuvFrame):
+            down, across = frame.shifts
+            colours = rows >> down, columns >> across
+            pixels = to_bgr(
+                YuvFrame(frame.y[rows, columns], frame.u[colours], frame.v[colours], frame.matrix)
+            )
+        else:
+            pixels = frame[rows, columns]
+        pixels[(columns != x) | (rows != y)] = 0
+        return pixels
+
     @abstractmethod
     def warmup(self) -> None:
         """Do now whatever a first call would have to build or capture."""
@@ -64,3 +81,10 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free what the runtime holds. Closing twice is harmless."""
+
+
+@cache
+def _grid(width: int, height: int) -> np.ndarray:
+    """A column of (x, y, 1) for each pixel."""
+    rows, columns = np.indices((height, width), np.float32).reshape(2, -1)
+    return np.stack([columns, rows, np.ones_like(rows)])

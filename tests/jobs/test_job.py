@@ -122,7 +122,7 @@ def test_a_folder_that_cannot_be_listed_is_named_and_the_rest_are_done(monkeypat
     os.mkdir("photos/lost+found")
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", guarded(os.scandir))
-        patch.setattr("sanlite.image.open", guarded(open), raising=False)
+        patch.setattr("sanlite.image.files.open", guarded(open), raising=False)
         assert job() == Counts(7, 0, 1)
     assert "photos/lost+found: Permission denied" in capfd.readouterr().err
 

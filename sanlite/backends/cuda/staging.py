@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sanlite.backends.cuda.device import DEFAULT_STREAM, Device
-from sanlite.image import DeviceFrame, Frame
+from sanlite.image import DeviceFrame, Frame, on_host
 
 #: crop.cu's `Source`: pointer, three strides, the readable region, the unpadded size; then the affine.
 HEAD = struct.Struct("<Q3q4i2i")
@@ -107,7 +107,9 @@ class Staging:
         count = len(rows)
         while True:
             regions = plan_regions(frames[:count], rows, width, height)
-            nbytes = 3 * sum([area(region) for frame, region, _ in regions if isinstance(frame, np.ndarray)])
+            nbytes = 3 * sum(
+                [area(region) for frame, region, _ in regions if not isinstance(frame, DeviceFrame)]
+            )
             if nbytes <= MOST_BYTES or count == 1:
                 break
             count //= 2
@@ -127,7 +129,7 @@ class Staging:
                 layout = (frame.ptr + 2 * channel * rgb, row, column, -channel if rgb else channel)
             else:
                 left, top, right, bottom = region
-                pixels = frame[top:bottom, left:right]
+                pixels = on_host(frame)[top:bottom, left:right]
                 self._host.array[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels
                 layout = (self._pixels + offset, 3 * (right - left), 3, 1)
                 offset += pixels.size
