@@ -12,7 +12,7 @@ from sanlite.errors import InputError
 from sanlite.formats.annotation import Annotation, make_annotation
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record, compact_json
-from sanlite.formats.text import fields_of, parse_json, read_text
+from sanlite.formats.text import fields_of, open_text, parse_json
 
 _LABELLED = 2  # COCO's flags: 0 unlabelled, 1 labelled but covered, 2 labelled and seen
 
@@ -56,7 +56,8 @@ def write_coco(stream: TextIO, records: Iterable[Record], origin: Origin) -> Non
 
 def read_coco(path: Path, root: Path | None = None) -> list[Annotation]:
     """Crowds are left out, and so are WholeBody's people with no labelled face."""
-    text = read_text(path)
+    with open_text(path) as stream:
+        text = stream.read()
     if text.startswith('{"image":'):
         raise InputError(f"{path}: a .json file is read as COCO, and this is JSON Lines; name it .jsonl")
     document = parse_json(text, str(path))

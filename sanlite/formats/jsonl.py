@@ -25,8 +25,7 @@ def read_jsonl(path: Path, root: Path | None = None) -> list[Annotation]:
     """A point of null is unlabelled, and a face may lack its box or its points."""
     locator = Locator(path, root)
     faces = []
-    for number, line in read_lines(path):
-        where = f"{path}, line {number}"
+    for where, line in read_lines(path):
         record = parse_json(line, where)
         with fields_of(where, 'an object with "image" and a list of "faces"'):
             for face in record["faces"][:]:

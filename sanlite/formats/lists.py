@@ -19,7 +19,7 @@ _SCORED_BOX = re.compile(rf"(.+\.[^\W\d]\w*(?:\s+{_N}){{4}})\s+{_N}")
 
 def read_list(path: Path, root: Path | None = None) -> list[Annotation]:
     """The first line shows which kind of list this is."""
-    lines = [(f"{path}, line {number}", line) for number, line in read_lines(path)]
+    lines = list(read_lines(path))
     locator = Locator(path, root)
     if not lines:
         return []
@@ -87,8 +87,8 @@ def _san_points(path: Path) -> dict[int, tuple[float, float] | None]:
     if path.suffix.lower() == ".pts":
         return {index: (x, y) for index, (x, y) in enumerate(read_pts(path).tolist())}
     points: dict[int, tuple[float, float] | None] = {}
-    for number, line in read_lines(path):
-        where, fields = f"{path}, line {number}", line.split()
+    for where, line in read_lines(path):
+        fields = line.split()
         if len(fields) != 4 or fields[3].lower() not in ("true", "false"):
             raise InputError(f"{where}: expected 'index x y True', got {line[:60]!r}")
         index, x, y = numbers(fields[:3], where)

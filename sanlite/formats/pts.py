@@ -22,16 +22,16 @@ def read_pts(path: str | Path) -> np.ndarray:
     """The file's points as (K, 2) float32, 0-based. The header and the braces may be absent."""
     declared = None
     fields: list[str] = []
-    lines = read_lines(Path(path))
-    for number, line in lines:
+    lines = list(read_lines(Path(path)))
+    for where, line in lines:
         pair = line.strip("{}").split()
         if line[0].isalpha() and (header := _HEADER.fullmatch(line.rstrip("{ \t"))):
             if header[1].lower() == "n_points":
-                declared = numbers([header[2]], f"{path}, line {number}")[0]
+                declared = numbers([header[2]], where)[0]
         elif len(pair) == 2:
             fields += pair
         elif pair:
-            raise InputError(f"{path}, line {number}: expected 'x y', got {line[:60]!r}")
+            raise InputError(f"{where}: expected 'x y', got {line[:60]!r}")
     points = np.array(numbers(fields, str(path))).reshape(-1, 2)
     if declared not in (None, len(points)):
         raise InputError(f"{path}: the header says {declared:g} points, but the file holds {len(points)}")

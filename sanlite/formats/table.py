@@ -1,10 +1,9 @@
 """CSV with a face a row, in 0-based pixels. Columns are found by name, in any order."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -12,14 +11,15 @@ from sanlite.errors import InputError
 from sanlite.formats.annotation import Annotation, make_annotation, point_numbers
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record
-from sanlite.formats.text import numbers, read_text
+from sanlite.formats.text import numbers, open_text
 
 _BOX = ("box_x0", "box_y0", "box_x1", "box_y1")
 _IMAGE = {"image", "imagename", "imagepath", "file", "filename", "path"}
 _POINT = re.compile(r"([xy])(\d+)|(?:part|point|landmark)(\d+)([xy])")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_TITLE_ROWS = 50  # the most that may stand above the header
 
-Rows = list[tuple[str, list[str]]]  # each row's place in the file, and its cells
+Rows = Iterator[tuple[str, list[str]]]  # each row's place in the file, and its cells
 
 
 def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None:
@@ -45,26 +45,24 @@ def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None
 
 def read_csv(path: Path, root: Path | None = None) -> list[Annotation]:
     """A point with empty cells is unlabelled. A row with no numbers is an image with no face."""
-    header, rows = _header_and_rows(path)
-    image, points, box = _columns(header, str(path))
-    size = [header.index("facesize")] if "facesize" in header else []
-    _use_decimal_points(rows, points + box + size)
     locator = Locator(path, root)
     faces = []
-    for where, cells in rows:
-        pairs = [[cells[x], cells[y]] for x, y in zip(points[::2], points[1::2], strict=True)]
-        corners = [cells[column] for column in box]
-        visible = [any(pair) for pair in pairs]
-        if not any(visible) and not any(corners):
-            continue
-        xy = [numbers(pair, where) if any(pair) else [0.0, 0.0] for pair in pairs]
-        sizes = numbers([cells[column] for column in size if cells[column]], where)
-        found = locator.find(cells[image], where)
-        faces.append(
-            make_annotation(
-                where, found, xy, visible, numbers(corners, where) if any(corners) else None, *sizes
+    with open_text(path, newline="") as stream:  # a quoted name may hold a carriage return
+        header, rows = _header_and_rows(path, stream)
+        image, points, box = _columns(header, str(path))
+        size = [header.index("facesize")] if "facesize" in header else []
+        for where, cells in _with_decimal_points(rows, points + box + size):
+            pairs = [(cells[x], cells[y]) for x, y in zip(points[::2], points[1::2], strict=True)]
+            visible = list(map(any, pairs))
+            corners = [cells[column] for column in box]
+            if not any(visible) and not any(corners):
+                continue
+            xy = numbers([cell for pair in pairs for cell in (pair if any(pair) else "00")], where)
+            sizes = numbers([cells[column] for column in size if cells[column]], where)
+            given = numbers(corners, where) if any(corners) else None
+            faces.append(
+                make_annotation(where, locator.find(cells[image], where), xy, visible, given, *sizes)
             )
-        )
     return faces
 
 
@@ -72,35 +70,36 @@ def _key(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
 
 
-def _header_and_rows(path: Path) -> tuple[list[str], Rows]:
+def _header_and_rows(path: Path, stream: TextIO) -> tuple[list[str], Rows]:
     """The header's keys and the rows below it. The header is the first row with an image and a position."""
-    text = read_text(path, newline="")  # a quoted name may hold a carriage return
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for cells in reader:
-                header = [_key(cell) for cell in cells]
-                if _IMAGE & set(header) and any(key == "boxx0" or _POINT.fullmatch(key) for key in header):
-                    rows = [(f"{path}, line {reader.line_num}", [c.strip() for c in row]) for row in reader]
-                    return header, _data_rows(header, rows)
-                if reader.line_num > 50:
-                    break
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+        stream.seek(0)
+        rows = _rows(path, stream, delimiter)
+        for _, cells in islice(rows, _TITLE_ROWS):
+            header = [_key(cell) for cell in cells]
+            if _IMAGE & set(header) and any(key == "boxx0" or _POINT.fullmatch(key) for key in header):
+                return header, _data_rows(header, rows)
     raise InputError(f"{path}: found no header row with the columns image, x0, y0, x1, y1 and so on")
+
+
+def _rows(path: Path, stream: TextIO, delimiter: str) -> Rows:
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield f"{path}, line {reader.line_num}", list(map(str.strip, cells))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}") from None
 
 
 def _data_rows(header: list[str], rows: Rows) -> Rows:
     """The rows that hold data. A row of the wrong length is an error, as its columns may be shifted."""
     width = max(column for column, key in enumerate(header) if key) + 1
-    kept = []
     for where, cells in rows:
         if not any(cells[1:]) or (_key(cells[1]) == header[1] and list(map(_key, cells)) == header):
             continue  # an empty row, a note or a faceless image, or the header again in joined files
         if len(cells) < width or any(cells[len(header) :]):
             raise InputError(f"{where}: the row has {len(cells)} cells, but the header has {width}")
-        kept.append((where, cells))
-    return kept
+        yield where, cells
 
 
 def _columns(header: list[str], where: str) -> tuple[int, list[int], list[int]]:
@@ -123,18 +122,21 @@ def _columns(header: list[str], where: str) -> tuple[int, list[int], list[int]]:
     return image, [places[name] for name in points], [places[_key(name)] for name in box]
 
 
-def _use_decimal_points(rows: Rows, columns: list[int]) -> None:
-    """Rewrite decimal commas, unless they might be thousands separators."""
-    commas = [(where, cells[column]) for where, cells in rows for column in columns if "," in cells[column]]
-    if not commas:
-        return
-    points = any("." in cells[column] for _, cells in rows for column in columns)
-    if points or all(_GROUPED.fullmatch(cell) for _, cell in commas):
-        where, cell = commas[0]
+def _with_decimal_points(rows: Rows, columns: list[int]) -> Rows:
+    """Rewrite decimal commas, but refuse a file in which they might be thousands separators."""
+    first_comma, has_points, all_grouped = "", False, True
+    for where, cells in rows:
+        has_points = has_points or any("." in cells[column] for column in columns)
+        for column in columns:
+            if "," in (cell := cells[column]):
+                first_comma = first_comma or f"{where}: {cell!r}"
+                all_grouped = all_grouped and bool(_GROUPED.fullmatch(cell))
+                cells[column] = cell.replace(",", ".")
+        if first_comma and has_points:
+            break
+        yield where, cells
+    if first_comma and (has_points or all_grouped):
         raise InputError(
-            f"{where}: {cell!r} could hold a decimal comma or a thousands separator; "
+            f"{first_comma} could hold a decimal comma or a thousands separator; "
             "save every number in the form 1234.5"
         )
-    for _, cells in rows:
-        for column in columns:
-            cells[column] = cells[column].replace(",", ".")

@@ -3,28 +3,31 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from sanlite.errors import InputError, SanliteError
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def read_text(path: Path, newline: str | None = None) -> str:
+@contextmanager
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     try:
         with path.open(encoding="utf-8-sig", newline=newline) as stream:
-            return stream.read()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
+            yield stream
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that hold anything but a # comment, stripped, each with its number."""
-    lines = enumerate((line.strip() for line in read_text(path).split("\n")), 1)
-    return [(number, line) for number, line in lines if line and line[0] != "#"]
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """The lines that hold anything but a # comment, stripped, each after its place in the file."""
+    with open_text(path) as stream:
+        for number, line in enumerate(map(str.strip, stream), 1):
+            if line and line[0] != "#":
+                yield f"{path}, line {number}", line
 
 
 def numbers(fields: Sequence[str], where: str) -> list[float]:
@@ -41,9 +44,9 @@ def numbers(fields: Sequence[str], where: str) -> list[float]:
     return values
 
 
-def parse_json(text: str, where: str) -> Any:
+def parse_json(text: str, where: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=object_hook)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where}: not valid JSON ({error})") from None
 

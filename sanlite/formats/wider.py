@@ -1,6 +1,7 @@
 """WIDER FACE's ground truth: for each photo its path, a count, then a line a box."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,14 @@ def is_wider(path: Path) -> bool:
     """Whether this is a text list whose second line is a count, which no list of faces has."""
     if path.suffix.lower() != ".txt" or not path.is_file():
         return False
-    lines = read_lines(path)
+    lines = list(islice(read_lines(path), 2))
     return len(lines) > 1 and lines[1][1].isdecimal()
 
 
 def read_wider(path: str | Path, root: Path | None = None) -> list[Scene]:
     """Boxes that are flagged invalid, or have no area, are kept with `valid` false."""
     path = Path(path)
-    lines = [(f"{path}, line {number}", line) for number, line in read_lines(path)]
+    lines = list(read_lines(path))
     locator = Locator(path, root)
     scenes = []
     at = 0
