@@ -22,10 +22,13 @@ class Constants(NamedTuple):
     small_face_threshold: float = 0.15  # with `min_face`, since the finder is unsure of its smallest faces
     max_overlap: float = 0.35  # two boxes with a higher IoU show the same face
 
-    # A crop is poor, and gets a second pass, beyond any of these. Chosen on validation faces.
+    # A face does not fit its crop, and gets another pass, beyond any of these. Chosen on validation faces.
+    edge: float = 0.9  # how far its points reach from the crop's centre, as a share of the way to the edge
     max_shift: float = 0.07  # of the face's size
     max_zoom: float = 1.12
     max_roll: float = math.radians(15)
+    max_passes: int = 3
+    growth: float = 0.2  # of the face's size: the room that it gets on each side where it reached the edge
     second_pass_margin: float = 1.0  # how far below the threshold, as a logit, a face still gets one
     blend_sharpness: float = 20.0  # a pass whose mean score is higher by 0.1 counts e^2 times as much
     least_fit: float = 1 / 3  # of the first box: points that huddle together must not shrink the crop further
@@ -33,6 +36,10 @@ class Constants(NamedTuple):
     # The box of a found face. Fitted to WIDER FACE's training scenes.
     forehead: float = 0.32  # above the landmarks, in their height
     landmarks_share: float = 0.8  # of the box; the rest is the finder's
+
+    def room(self, crop_scale: float) -> float:
+        """The part of a crop that is clear of its edge, in sizes of the box that it was made for."""
+        return self.edge * max(crop_scale, 1.2)  # or no face would ever fit a tighter crop
 
 
 CONSTANTS = Constants()

@@ -1,4 +1,4 @@
-"""Frames to Faces, from top to bottom: find, crop, locate, second pass, score.
+"""Frames to Faces, from top to bottom: find, crop, locate, crop again until the face fits, score.
 
 The work for each face is done in plain floats, since one numpy call costs as much as fifty float operations.
 """
@@ -50,7 +50,8 @@ class Detection:
     row: int  # of its points and scores
     face_logit: float  # the landmark network's
     fitted: RotatedBox  # round its points
-    poor_crop: bool  # a second pass is still due
+    next_crop: RotatedBox | None  # while another pass is due
+    passes: int = 1
     logit: float = 0.0  # of both networks together
     confidence: float = 1.0
 
@@ -82,6 +83,7 @@ class Pipeline:
         self._floor = math.log(floor / (1 - floor))
         jaw = scheme.regions.get("jaw", ())
         self._eyes_and_chin = np.array([*scheme.eyes, jaw[len(jaw) // 2]]) if scheme.eyes and jaw else None
+        self._room = CONSTANTS.room(self.model.crop.scale)
         self._has_outline = len(jaw) > 1  # a chin alone does not say how wide the face is
 
     def live_backend(self) -> Backend:
@@ -94,9 +96,12 @@ class Pipeline:
         self.shape = None
         self.backend.close()
 
-    def find(self, frame: Frame) -> list[Candidate]:
-        """The finder's candidates. A face comes once for each quarter turn that shows it."""
-        views, tiles = plan_views(frame.shape[0], frame.shape[1], self.min_face, self.any_rotation)
+    def find(self, frame: Frame, min_face: float | None = None) -> list[Candidate]:
+        """The finder's candidates. A face comes once for each quarter turn that shows it.
+
+        `min_face` sets the scale of this one search.
+        """
+        views, tiles = plan_views(*frame.shape[:2], min_face or self.min_face, self.any_rotation)
         _, _, shift, scale = self.finder
         turns: dict[int, list[Candidate]] = {}
         try:
@@ -187,16 +192,16 @@ class Pipeline:
         for frame, candidates, given in images:
             seen = []
             for candidate in candidates:
-                poor = not one_pass and self.is_poor(candidate.placement, fitted[row])
-                seen.append(Detection(frame, candidate, row, logits[row], fitted[row], poor))
+                better = None if one_pass else self.next_crop(candidate.placement, fitted[row])
+                seen.append(Detection(frame, candidate, row, logits[row], fitted[row], better))
                 row += 1
             ranked.append(self._rank(seen, given, first_pass=True))
             found.append(ranked[-1][: None if given else self.max_faces])
 
-        # Second pass, for the best `max_faces`. One that it rejects gives its place to the next, so it loops.
-        while again := [face for faces in found for face in faces if face.poor_crop]:
-            changed = [index for index, faces in enumerate(found) if any(face.poor_crop for face in faces)]
-            self._second_pass(again, points, scores)
+        # More passes, for the best `max_faces`. A face that they reject gives its place to the next.
+        while again := [face for faces in found for face in faces if face.next_crop]:
+            changed = [index for index, faces in enumerate(found) if any(face.next_crop for face in faces)]
+            self._crop_again(again, points, scores)
             for index in changed:
                 given = images[index].given
                 found[index] = self._rank(ranked[index], given, False)[: None if given else self.max_faces]
@@ -236,25 +241,37 @@ class Pipeline:
                 fitted[row] = box._replace(width=width, height=height)
         return fitted
 
-    def is_poor(self, used: RotatedBox, fitted: RotatedBox) -> bool:
-        """Whether a crop was far enough from its face to be worth another pass."""
+    def next_crop(self, used: RotatedBox, fitted: RotatedBox) -> RotatedBox | None:
+        """Where to crop again, if the face did not fit the crop at `used`."""
         x, y, width, height, roll = used
         true_x, true_y, true_width, true_height, true_roll = fitted
+        across, down = true_width, true_height
         if self.model.crop.square:
             width = height = width if width > height else height
-            true_width = true_height = true_width if true_width > true_height else true_height
+            across = down = across if across > down else down
+        cos, sin, dx, dy = math.cos(true_roll), math.sin(true_roll), true_x - x, true_y - y
+        u, v = cos * dx + sin * dy, cos * dy - sin * dx
+        free_u, free_v = (self._room * width - true_width) / 2, (self._room * height - true_height) / 2
+        if abs(u) > free_u or abs(v) > free_v:
+            # Points pile up at a crop's edge and hide how far the face goes on, so that side gets more room.
+            right, left, below, above = u > free_u, -u > free_u, v > free_v, -v > free_v
+            more_u, more_v = CONSTANTS.growth * across, CONSTANTS.growth * down
+            u, v = (right - left) * more_u / 2, (below - above) * more_v / 2
+            size = true_width + (right + left) * more_u, true_height + (below + above) * more_v
+            return RotatedBox(true_x + cos * u - sin * v, true_y + sin * u + cos * v, *size, true_roll)
         zoom = CONSTANTS.max_zoom
-        return not (
-            1 / zoom < true_width / width < zoom
-            and 1 / zoom < true_height / height < zoom
-            and math.hypot(true_x - x, true_y - y) < CONSTANTS.max_shift * true_width
+        fits = (
+            1 / zoom < across / width < zoom
+            and 1 / zoom < down / height < zoom
+            and math.hypot(dx, dy) < CONSTANTS.max_shift * across
             and abs(math.remainder(true_roll - roll, math.tau)) < CONSTANTS.max_roll
         )
+        return None if fits else fitted
 
-    def _second_pass(self, faces: list[Detection], points: np.ndarray, scores: np.ndarray) -> None:
-        """Crop again, centred, scaled and upright by the first points, and blend the result into theirs."""
-        affines = self.model.crop.affines([face.fitted for face in faces])
-        second = self.locate([face.frame for face in faces], affines)
+    def _crop_again(self, faces: list[Detection], points: np.ndarray, scores: np.ndarray) -> None:
+        """One more pass for each face, which is blended into its points."""
+        crops = [face.next_crop for face in faces if face.next_crop]
+        second = self.locate([face.frame for face in faces], self.model.crop.affines(crops))
         # The mean of the two passes beats either, unless one went astray, which its scores show.
         rows = np.array([face.row for face in faces])
         first_points, first_scores = points.take(rows, 0), scores.take(rows, 0)
@@ -264,13 +281,14 @@ class Pipeline:
         scores[rows] = first_scores + share * gain
         points[rows] = blended = first_points + share[..., None] * (second.points - first_points)
         fitted = self.fit([face.candidate.placement for face in faces], blended)
-        for face, logit, box in zip(faces, second.face_logit.tolist(), fitted, strict=True):
-            face.face_logit, face.fitted, face.poor_crop = (face.face_logit + logit) / 2, box, False
+        for face, logit, crop, box in zip(faces, second.face_logit.tolist(), crops, fitted, strict=True):
+            face.face_logit, face.fitted, face.passes = (face.face_logit + logit) / 2, box, face.passes + 1
+            face.next_crop = self.next_crop(crop, box) if face.passes < CONSTANTS.max_passes else None
 
     def _rank(self, seen: list[Detection], given: bool, first_pass: bool) -> list[Detection]:
         """Score detections. All that a caller gave stay; else each face stays once, the best first.
 
-        One that falls a little short of the threshold stays while its second pass is due.
+        One that falls a little short of the threshold stays while another pass is due.
         """
         weight, threshold = self._weight, self._threshold
         if given:
@@ -290,7 +308,7 @@ class Pipeline:
                 kept = non_max_suppression(kept, [one.candidate.box for one in kept], CONSTANTS.max_overlap)
             # Two boxes can also lead to the same points.
             kept = non_max_suppression(kept, [one.fitted.square() for one in kept], CONSTANTS.max_overlap)
-        return [face for face in kept if face.poor_crop or face.confidence >= threshold]
+        return [face for face in kept if face.next_crop or face.confidence >= threshold]
 
 
 def face_box(found: Box, fitted: RotatedBox) -> Box:

@@ -54,5 +54,5 @@ def candidates_near(detector: Detector, frame: Frame, region: Box) -> list[Candi
         part = load_image(frame[top:bottom, left:right])
     return [
         Candidate(logit, (a + left, b + top, c + left, d + top), at._replace(x=at.x + left, y=at.y + top))
-        for logit, (a, b, c, d), at in detector.candidates(part, None)
+        for logit, (a, b, c, d), at in detector.pipeline.find(part)
     ]

@@ -15,6 +15,7 @@ from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.geometry import Box, RotatedBox
 from sanlite.image import Frame, load_image
+from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 from sanlite.schemes import CUSTOM
 from sanlite.tracking.region import candidates_near, check_region, clip_region, holds
@@ -145,9 +146,11 @@ class Tracker:
                 track.advance()
         self._locate(frame, tracks)
         strayed = list(filter(Track.has_strayed, tracks))
-        if strayed and (jumped := self._recentre(strayed)):
-            self._locate(frame, jumped)  # the first pass only showed roughly where these went
-            self._recentre(jumped)
+        if jumped := strayed and self._recentre(strayed):
+            for _ in range(CONSTANTS.max_passes - 1):  # the last pass only showed roughly where these went
+                self._locate(frame, jumped)
+                if not (jumped := self._recentre(jumped)):
+                    break
         lost = list(filterfalse(self._is_face, tracks))
         if strayed and len(tracks) > 1:
             # Where two meet on one face, it belongs to the one that moved less to get there.
@@ -183,7 +186,7 @@ class Tracker:
         reads_roll = self._scheme.eyes and "jaw" in self._scheme.regions
         given = [track.placement if reads_roll else track.turned() for track in tracks]
         for track, placement in zip(tracks, pipeline.fit(given, _points(tracks)), strict=True):
-            poor = pipeline.is_poor(track.placement, placement)
+            poor = pipeline.next_crop(track.placement, placement) is not None
             # A poor crop's points are too rough to rest on, so the next ones move the placement again.
             track.placement, track.anchor = placement, None if poor else track.points
             if poor:
@@ -216,7 +219,7 @@ class Tracker:
         if self._region:
             candidates = candidates_near(self._detector, frame, self._bounds)
         else:
-            candidates = self._detector.candidates(frame, None)
+            candidates = self._detector.pipeline.find(frame)
         if self._tracks:
             candidates = self._confirm(candidates)
         if len(self._tracks) >= self._most:

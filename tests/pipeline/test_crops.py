@@ -61,7 +61,20 @@ def test_huddled_points_leave_a_usable_crop():
     ],
 )
 def test_only_a_poor_crop_earns_another_pass(fitted, poor):
-    assert pipeline().is_poor(USED, fitted) == poor
+    assert (pipeline().next_crop(USED, fitted) is not None) == poor
+
+
+@pytest.mark.parametrize(
+    ("fitted", "wider"),
+    [
+        ((200, 104, 80, 90, 0), (200, 113, 80, 108, 0)),
+        ((191, 100, 80, 90, 0), (182, 100, 98, 90, 0)),
+        ((200, 100, 100, 90, 0), (200, 100, 140, 90, 0)),
+        ((196, 100, 80, 90, math.pi / 2), (187, 100, 80, 108, math.pi / 2)),
+    ],
+)
+def test_each_side_that_reaches_the_crops_edge_gets_more_room(fitted, wider):
+    assert pipeline().next_crop(USED, fitted) == pytest.approx(wider)
 
 
 def test_a_face_is_fitted_the_same_alone_and_in_a_crowd():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from sanlite import Detector
+from sanlite.evaluation.evaluate import evaluate
 from sanlite.evaluation.metrics import nme
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, tight_boxes
@@ -75,6 +76,21 @@ def test_a_crowd_of_100(portrait, upright):
     cells = faces.points.mean(axis=1, keepdims=True) // 110
     assert len(faces) == len(np.unique(cells, axis=0)) == 100
     assert nme(faces.points - cells * 110, apply(matrix, upright).repeat(100, 0)).max() < 4
+
+
+@pytest.mark.parametrize("shift", [(0, -18), (15, 0), (-12, -12)])
+def test_a_box_that_cuts_off_the_jaw_still_gives_all_of_it(tiny, portrait, upright, shift):
+    box = tight_boxes(upright)[0] + np.tile(shift, 2)
+    jaw = tiny.predict(portrait, [box]).points[0, :17]
+    assert np.linalg.norm(jaw - upright[0, :17], axis=1).max() < 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model, gap", [("san", 0.08), ("san-tiny", 0.12)])
+def test_the_finders_boxes_cost_little_on_hard_faces(data, model, gap):
+    faces, detector = read_annotations(data / "validation"), Detector(model, device="cpu", threads=1)
+    given, found = (evaluate(detector, faces, boxes).summary()["nme"] for boxes in ("tight", "finder"))
+    assert found - given < gap
 
 
 @pytest.mark.slow

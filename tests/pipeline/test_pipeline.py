@@ -1,4 +1,4 @@
-"""Scoring, the second pass and `max_faces`, on a backend that answers from a script."""
+"""Scoring, cropping again and `max_faces`, on a backend that answers from a script."""
 
 import math
 from dataclasses import replace
@@ -31,8 +31,10 @@ class Scripted(Backend):
 
 @pytest.fixture(scope="module")
 def face(tiny, portrait):
-    """100 pixels across, round the origin."""
-    points = tiny.predict(portrait).points[0]
+    """Upright, 100 pixels across, round the origin."""
+    points = tiny.predict(portrait).points
+    roll = tiny.pipeline.fit([good(0).placement], points)[0].roll
+    points = points[0] @ np.float32([[math.cos(roll), -math.sin(roll)], [math.sin(roll), math.cos(roll)]])
     return (points - (points.min(0) + points.max(0)) / 2) / np.ptp(points, axis=0).max() * 100
 
 
@@ -56,7 +58,7 @@ def good(x, logit=2.0, box_x=None):
 
 
 def poor(x, logit=2.0):
-    return Candidate(logit, (x - 20, -20, x + 20, 20), RotatedBox(x, 0, 40, 40, 0))
+    return Candidate(logit, (x - 20, -20, x + 20, 20), RotatedBox(x, 0, 160, 160, 0))
 
 
 def places(faces):
@@ -89,8 +91,19 @@ def test_without_a_face_head_the_finder_decides(run):
 
 
 def test_a_second_pass_moves_the_boxes_with_the_points(run):
-    still, moved = (run(THREE, FIRST_PASS, [(x, 6), (300, 4), (600, 2)]) for x in (0, 50))
-    np.testing.assert_allclose(moved.boxes - still.boxes, [[40, 0, 40, 0], [0] * 4, [0] * 4], atol=0.01)
+    still, moved = (run(THREE, FIRST_PASS, [(x, 6), (300, 4), (600, 2)]) for x in (0, 2.5))
+    np.testing.assert_allclose(moved.boxes - still.boxes, [[2, 0, 2, 0], [0] * 4, [0] * 4], atol=0.01)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_face_at_the_crops_edge_gets_more_room_on_that_side_and_then_a_close_crop(run, side):
+    assert places(run([good(-3 * side)], [(0, 6)])).tolist() == [0]
+    assert places(run([good(-8 * side)], [(0, 6)], [(20 * side, 6)], [(20 * side, 6)])) == 20 * side
+    assert run.crops == [[-10 * side], [10 * side], [20 * side]]
+
+
+def test_a_face_that_never_fits_costs_three_passes(run):
+    assert len(run([good(0)], [(50, 6)], [(150, 6)], [(300, 6)])) == 1
 
 
 def test_a_second_pass_reorders_and_rejects(run):
@@ -128,7 +141,7 @@ def test_a_face_that_its_second_pass_lets_down_gives_its_place_to_the_next(run, 
 
 def test_max_faces_loses_no_face_to_a_rival_that_is_then_rejected(run):
     """The first face moves onto the second and falls behind it. Then the second turns out to be none."""
-    faces = run([poor(0), poor(100)], [(0, 6), (100, 4)], [(90, 0)], [(100, -20)], max_faces=1)
+    faces = run([poor(0), poor(100)], [(0, 6), (100, 4)], [(90, 0)], [(100, -20)], [(90, 3)], max_faces=1)
     assert places(faces).tolist() == [90]
 
 
@@ -139,13 +152,13 @@ def test_a_doubtful_face_with_a_good_crop_takes_no_place(run):
 
 @pytest.mark.parametrize(("score", "share"), [(0.6, 0.5), (0.1, 0), (1.0, 1)])
 def test_two_passes_are_averaged_unless_one_went_astray(tiny, face, score, share):
-    backend, scores = Scripted(face, [[(0, 5)], [(10, 5)]]), [0.6, score]
+    backend, scores = Scripted(face, [[(0, 5)], [(3, 5)]]), [0.6, score]
     scripted = backend.locate
     backend.locate = lambda *given: scripted(*given)._replace(scores=np.full((1, 68), scores.pop(0), "f"))
     (faces,) = replace(tiny.pipeline, backend=backend, shape=None).run(
         [FrameCandidates(None, [poor(0)], False)]
     )
-    np.testing.assert_allclose(faces.points[0] - face, [[10 * share, 0]] * 68, atol=0.01)
+    np.testing.assert_allclose(faces.points[0] - face, [[3 * share, 0]] * 68, atol=0.01)
     np.testing.assert_allclose(faces.scores, 0.6 + share * (score - 0.6), atol=1e-3)
 
 

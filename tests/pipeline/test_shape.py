@@ -62,7 +62,7 @@ def test_a_bundle_without_one_gives_the_peaks(tmp_path, portrait):
     with Detector(with_shape(tmp_path / "model", lambda path: None)) as detector:
         affines = detector.bundle.landmarks.crop.affines([(225, 131, 94, 93, 0)])
         peaks = detector.backend.locate([portrait], affines).points
-        assert np.array_equal(detector.refine(portrait, affines).points, peaks)
+        assert np.array_equal(detector.pipeline.locate([portrait] * len(affines), affines).points, peaks)
 
 
 @pytest.mark.parametrize(

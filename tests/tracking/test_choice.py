@@ -101,7 +101,7 @@ def test_a_region_is_scaled_with_the_frame(tiny, scene):
 
 def test_a_region_of_a_frame_in_gpu_memory_is_a_view(tiny, monkeypatch):
     seen = []
-    monkeypatch.setattr(tiny, "candidates", lambda frame, _: seen.append(frame) or [])
+    monkeypatch.setattr(tiny.pipeline, "find", lambda frame: seen.append(frame) or [])
     candidates_near(
         tiny, DeviceFrame(64, (480, 640, 3), (2048, 3, 1), "bgr", None, None), (120, 220, 200, 300)
     )
