@@ -21,6 +21,8 @@ from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.views import plan_views
 from sanlite.schemes import CUSTOM
 
+Part = tuple[int, int, int, int]  # of a frame: x0, y0, x1, y1
+
 _LOGIT = attrgetter("logit")
 _NO_ROWS = np.empty(0)
 
@@ -69,6 +71,7 @@ class Pipeline:
     any_rotation: bool = False
     min_confidence: float | None = None
     closed: bool = False
+    readout: tuple[str, str] | None = None  # the bundle's, which each result names
 
     def __post_init__(self) -> None:
         scheme, rejection = self.model.scheme, self.model.rejection
@@ -96,12 +99,16 @@ class Pipeline:
         self.shape = None
         self.backend.close()
 
-    def find(self, frame: Frame, min_face: float | None = None) -> list[Candidate]:
+    def find(self, frame: Frame, min_face: float | None = None, part: Part | None = None) -> list[Candidate]:
         """The finder's candidates. A face comes once for each quarter turn that shows it.
 
-        `min_face` sets the scale of this one search.
+        `min_face` sets the scale of this one search, and `part` limits it.
         """
-        views, tiles = plan_views(*frame.shape[:2], min_face or self.min_face, self.any_rotation)
+        x0, y0, x1, y1 = part or (0, 0, frame.shape[1], frame.shape[0])
+        views, tiles = plan_views(y1 - y0, x1 - x0, min_face or self.min_face, self.any_rotation)
+        if part:
+            corner = np.array([[0, 0, x0], [0, 0, y0]], np.float32)
+            views = tuple(view._replace(affine=view.affine + corner) for view in views)
         _, _, shift, scale = self.finder
         turns: dict[int, list[Candidate]] = {}
         try:
@@ -119,7 +126,7 @@ class Pipeline:
                     continue
                 if not self._weight and sigmoid(logit) < self._threshold:
                     continue  # with no face head, nothing could save it later
-                x, y = a * u + b * v + left, c * u + d * v + top
+                x, y = a * u + b * v + left + x0, c * u + d * v + top + y0
                 half_x, half_y = abs(a * width + b * height) / 2, abs(c * width + d * height) / 2
                 side, down = scale * 2 * math.sqrt(half_x * half_y), shift * height
                 placement = RotatedBox(x + b * down, y + d * down, side, side, roll)
@@ -166,9 +173,9 @@ class Pipeline:
         scheme = self.model.scheme
         if self.model.has_pupils:
             own, pupils = (points[:, :-2].copy(), scores[:, :-2].copy()), (points[:, -2:], scores[:, -2:])
-            faces = Faces(*own, boxes, confidence, ids, *pupils)
+            faces = Faces(*own, boxes, confidence, ids, *pupils, self.readout)
         else:
-            faces = Faces(points, scores, boxes, confidence, ids)
+            faces = Faces(points, scores, boxes, confidence, ids, None, None, self.readout)
         return faces.in_scheme(scheme) if scheme.name == CUSTOM else faces
 
     def detect(

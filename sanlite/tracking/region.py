@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.geometry import Box, RotatedBox
-from sanlite.image import DeviceFrame, Frame, load_image
-from sanlite.pipeline.pipeline import Candidate
+from sanlite.pipeline.pipeline import Part
 
 _LEAST_SIDE = 8  # pixels; less is likely a share of the frame, given by mistake
 _MARGIN = 0.25  # of the region's shorter side: the finder sees this much more, so faces on its edge are whole
@@ -40,19 +37,9 @@ def holds(region: Box, face: RotatedBox, margin: float = 0.0) -> bool:
     )
 
 
-def candidates_near(detector: Detector, frame: Frame, region: Box) -> list[Candidate]:
-    """Run the finder on the region alone, which is quicker or finds smaller faces. In the frame's pixels."""
+def with_margin(region: Box, height: int, width: int) -> Part:
+    """What the finder sees of a region. That is quicker than the whole frame, or shows smaller faces."""
     x0, y0, x1, y1 = region
     margin = _MARGIN * min(x1 - x0, y1 - y0)
     left, top = max(int(x0 - margin), 0), max(int(y0 - margin), 0)
-    right, bottom = min(math.ceil(x1 + margin), frame.shape[1]), min(math.ceil(y1 + margin), frame.shape[0])
-    part: Frame
-    if isinstance(frame, DeviceFrame):
-        start = frame.ptr + top * frame.strides[0] + left * frame.strides[1]
-        part = replace(frame, ptr=start, shape=(bottom - top, right - left, 3))
-    else:
-        part = load_image(frame[top:bottom, left:right])
-    return [
-        Candidate(logit, (a + left, b + top, c + left, d + top), at._replace(x=at.x + left, y=at.y + top))
-        for logit, (a, b, c, d), at in detector.pipeline.find(part)
-    ]
+    return left, top, min(math.ceil(x1 + margin), width), min(math.ceil(y1 + margin), height)

@@ -17,8 +17,7 @@ from sanlite.geometry import Box, RotatedBox
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
-from sanlite.schemes import CUSTOM
-from sanlite.tracking.region import candidates_near, check_region, clip_region, holds
+from sanlite.tracking.region import check_region, clip_region, holds, with_margin
 from sanlite.tracking.smoothing import eyes_of
 from sanlite.tracking.tracks import Track, distance, same_faces, size_of, within_reach
 
@@ -108,8 +107,7 @@ class Tracker:
             self._follow(frame)
         if len(self._tracks) < before or self._find_is_due():
             self._find(frame)
-        faces = self._faces()
-        return faces.in_scheme(self._scheme) if self._scheme.name == CUSTOM else faces
+        return self._faces()
 
     def _tick(self, timestamp: float | None) -> None:
         if timestamp is None:
@@ -216,10 +214,8 @@ class Tracker:
     def _find(self, frame: Frame) -> None:
         """Run the finder: to confirm the tracks, and to start one on each other face."""
         self._last_find = self._clock
-        if self._region:
-            candidates = candidates_near(self._detector, frame, self._bounds)
-        else:
-            candidates = self._detector.pipeline.find(frame)
+        part = self._region and with_margin(self._bounds, *self._shape)
+        candidates = self._detector.pipeline.find(frame, part=part)
         if self._tracks:
             candidates = self._confirm(candidates)
         if len(self._tracks) >= self._most:
@@ -288,10 +284,12 @@ class Tracker:
                 self._next_id += 1
 
     def _faces(self) -> Faces:
-        tracks = self._tracks
+        tracks, pipeline = self._tracks, self._detector.pipeline
         if not tracks:
-            empty = Faces.empty(self._scheme.count)
-            return Faces(empty.points, empty.scores, empty.boxes, empty.confidence, np.empty(0, np.int64))
+            none = Faces.empty(pipeline.model.outputs)
+            return pipeline.faces(
+                none.points, none.scores, none.boxes, none.confidence, np.empty(0, np.int64)
+            )
         if self._smooth:
             for track in tracks:
                 track.smooth(self._step, self._eyes)
@@ -303,8 +301,9 @@ class Tracker:
             tracks.sort(key=lambda track: -track.confidence)
             points, scores = _points(tracks), np.array([track.scores for track in tracks])
             confidence, ids = [track.confidence for track in tracks], [track.id for track in tracks]
-        return Faces(
-            points, scores, _boxes(points), np.array(confidence, np.float32), np.array(ids, np.int64)
+        boxes = _boxes(points[:, : self._scheme.count])
+        return pipeline.faces(
+            points, scores, boxes, np.array(confidence, np.float32), np.array(ids, np.int64)
         )
 
 

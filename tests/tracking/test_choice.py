@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 from sanlite import Detector, InputError, Tracker
-from sanlite.image import DeviceFrame
-from sanlite.tracking.region import candidates_near
 
 
 @pytest.fixture(scope="module")
@@ -99,17 +97,9 @@ def test_a_region_is_scaled_with_the_frame(tiny, scene):
     assert play(tracker, cv2.resize(frame, None, fx=2, fy=2), 3)[-1] == {800: 0}
 
 
-def test_a_region_of_a_frame_in_gpu_memory_is_a_view(tiny, monkeypatch):
-    seen = []
-    monkeypatch.setattr(tiny.pipeline, "find", lambda frame: seen.append(frame) or [])
-    candidates_near(
-        tiny, DeviceFrame(64, (480, 640, 3), (2048, 3, 1), "bgr", None, None), (120, 220, 200, 300)
-    )
-    assert (seen[0].ptr, seen[0].shape, seen[0].strides) == (
-        64 + 200 * 2048 + 300,
-        (120, 120, 3),
-        (2048, 3, 1),
-    )
+def test_a_region_of_a_camera_buffer(tiny, scene):
+    i420 = cv2.cvtColor(scene((100, 1), (300, 1), (500, 1)), cv2.COLOR_BGR2YUV_I420)
+    assert who(Tracker(tiny, region=(401, 41, 639, 299)).update(i420, channels="i420")) == {500: 0}
 
 
 @pytest.mark.parametrize(
