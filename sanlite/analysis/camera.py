@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sanlite.analysis.points import points_and_scheme
-from sanlite.analysis.pose import fit_shape, rigid_face
+from sanlite.analysis.points import as_complex, points_and_scheme
+from sanlite.analysis.pose import RigidFace, axis_depths, nearest_head, rigid_face
 from sanlite.errors import InputError
 from sanlite.faces import Faces
 
@@ -59,16 +59,14 @@ def head_transform(
     if not (isinstance(eye_distance, Real) and 0 < eye_distance < math.inf):
         raise InputError(f"eye_distance is {eye_distance!r}; expected a number above 0")
     points, scheme = points_and_scheme(faces)
-    indices, shape, weights = rigid_face(scheme)
-    seen = points[..., indices, :].astype(np.float64)
+    face = rigid_face(scheme)
+    seen = points[..., face.indices, :].astype(np.float64)
     rotation, position = np.full((*seen.shape[:-2], 3, 3), np.nan), np.full((*seen.shape[:-2], 3), np.nan)
     for row in np.ndindex(seen.shape[:-2]):
         if np.isfinite(seen[row]).all() and np.ptp(seen[row], axis=0).any():
-            rays = cv2.undistortPoints(np.ascontiguousarray(seen[row])[:, None], camera, distortion)[:, 0]
-            rotation[row], position[row] = _solve(
-                np.insert(rays, 2, 1, axis=1), shape * eye_distance, weights
-            )
-    return HeadTransform(rotation, position)
+            rays = cv2.undistortPoints(np.ascontiguousarray(seen[row])[:, None], camera, distortion)
+            rotation[row], position[row] = _solve(cv2.convertPointsToHomogeneous(rays)[:, 0], face)
+    return HeadTransform(rotation, position * eye_distance)
 
 
 def _check_camera(camera: ArrayLike, distortion: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
@@ -89,23 +87,20 @@ def _check_camera(camera: ArrayLike, distortion: ArrayLike | None) -> tuple[np.n
     return matrix, lens
 
 
-def _solve(rays: np.ndarray, shape: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """POSIT (DeMenthon and Davis, 1995), with weights: fit a distant view, take out the perspective, repeat.
+def _solve(rays: np.ndarray, face: RigidFace) -> tuple[np.ndarray, np.ndarray]:
+    """POSIT (DeMenthon and Davis, 1995): fit a distant view, take out the perspective, repeat.
 
     It works in a camera that is turned to look at the face, where the distant view is nearly right.
     """
-    forward = weights @ rays
-    forward /= np.linalg.norm(forward)
-    right = np.cross((0, 1, 0), forward)
-    right /= np.linalg.norm(right)
-    look = np.array([right, np.cross(forward, right), forward])
+    x, y, z = rays.sum(axis=0).tolist()
+    look = np.array([(z, 0, -x), (-x * y, x * x + z * z, -y * z), (x, y, z)])  # right, down and forward
+    look /= np.linalg.norm(look, axis=1, keepdims=True)
     turned = rays @ look.T
-    seen, middle = turned[:, :2] / turned[:, 2:], weights @ shape
-
-    depths = np.ones(len(shape))  # of each point, over that of the face's middle
+    seen = distant = as_complex(turned[:, :2] / turned[:, 2:])[0]
     for _ in range(_ROUNDS):
-        distant = seen * depths[:, None]
-        (rotation,), (scale,), _ = fit_shape(distant[None], shape, weights)
-        depths = 1 + scale * (shape - middle) @ rotation[2]
-    position = np.append(weights @ distant, 1) / scale - rotation @ middle
-    return look.T @ rotation, look.T @ position
+        *axes, origin = (distant @ face.solver[:, :4]).tolist()
+        head = nearest_head(*axes)
+        away = axis_depths(*head.axes)
+        distant = seen * (1 + head.scale * (face.shape @ away))  # each point's depth over the origin's
+    rotation = np.array([np.real(head.axes), np.imag(head.axes), away])
+    return look.T @ rotation, look.T @ (origin.real, origin.imag, 1) / head.scale

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from sanlite.analysis.pose import fit_heads
+from sanlite.analysis.points import as_complex
+from sanlite.analysis.pose import axis_depths, fit_heads, rigid_face
 from sanlite.analysis.readings import readings
 from sanlite.faces import Faces
 
@@ -21,16 +22,18 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 def draw_readings(canvas: np.ndarray, faces: Faces) -> None:
     """A reading that should not be believed gets no axes, or a question mark in its gauge."""
-    values, heads = readings(faces), fit_heads(faces.points, faces.scheme)
+    values = readings(faces)
     for row, points in enumerate(faces.points):
         points = points[np.isfinite(points).all(axis=1)].clip(-1e6, 1e6)
         if not len(points):
             continue
         size = min(float(np.ptp(points, axis=0).max()), max(canvas.shape))
-        if heads is not None and np.isfinite(values.yaw[row]):
+        if np.isfinite(values.yaw[row]):
             regions = faces.scheme.regions
             nose = regions["nose_bridge"][-1] if "nose_bridge" in regions else regions["nose_base"][1]
-            _draw_axes(canvas, faces.points[row, nose].clip(-1e6, 1e6), heads.rotation[row], size)
+            axes = fit_heads(as_complex(faces.points[row]), rigid_face(faces.scheme))[0].axes
+            rotation = np.array([np.real(axes), np.imag(axes), axis_depths(*axes)])
+            _draw_axes(canvas, faces.points[row, nose].clip(-1e6, 1e6), rotation, size)
         _draw_gauges(canvas, points, [getattr(values, name)[row] for name, *_ in _GAUGES], size)
 
 

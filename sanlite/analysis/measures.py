@@ -3,12 +3,14 @@
 Each takes `Faces`, or points of shape (..., K, 2), and keeps the leading dimensions.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sanlite.analysis.mean_face import MEAN_FACE
-from sanlite.analysis.points import for_scheme, points_and_scheme
-from sanlite.analysis.pose import Heads, fit_heads
+from sanlite.analysis.mean_face import FIXED, mean_face
+from sanlite.analysis.points import as_complex, for_scheme, points_and_scheme
+from sanlite.analysis.pose import Head, fit_heads, has_pose, rigid_face
 from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.schemes import CUSTOM, Scheme
@@ -22,24 +24,21 @@ FIVE_POINTS: dict[str, tuple[tuple[int, ...], ...]] = {
 }
 
 # An opening is pairs of points: first its corners, the image-left one first, then each upper and lower edge.
-_Opening = tuple[tuple[int, int], ...]
-_EYES: dict[str, tuple[_Opening, _Opening]] = {
+Opening = tuple[tuple[int, int], ...]
+_EYES: dict[str, tuple[Opening, Opening]] = {
     "ibug68": (((36, 39), (37, 41), (38, 40)), ((42, 45), (43, 47), (44, 46))),
     "wflw98": (((60, 64), (61, 67), (62, 66), (63, 65)), ((68, 72), (69, 75), (70, 74), (71, 73))),
     "cofw29": (((8, 10), (12, 13)), ((11, 9), (14, 15))),
 }
-_MOUTHS: dict[str, _Opening] = {
+_MOUTHS: dict[str, Opening] = {
     "ibug68": ((48, 54), (61, 67), (62, 66), (63, 65)),
     "wflw98": ((76, 82), (89, 95), (90, 94), (91, 93)),
     "cofw29": ((22, 23), (25, 26)),
 }
 
 RIGHT_EYE, LEFT_EYE, MOUTH = range(3)
-# From corner to corner of each, in the mean face.
-_SPANS = np.array([np.subtract(MEAN_FACE[b], MEAN_FACE[a])[:3] for a, b in ((36, 39), (42, 45), (48, 54))])
-_WIDTHS = np.linalg.norm(_SPANS, axis=1)
-_DIRECTIONS = _SPANS / _WIDTHS[:, None]
-_MEAN_WIDTH_WEIGHT = 0.2  # chosen on 300W-LP's profiles; anything from 0.06 to 0.6 does about as well
+# Of the mean face's width against the seen one, in profile: a point's error over people's spread, squared.
+_MEAN_WIDTH_WEIGHT = 0.2
 
 
 def regions(faces: Faces | ArrayLike) -> dict[str, np.ndarray]:
@@ -70,25 +69,22 @@ def eye_openness(faces: Faces | ArrayLike, frontal: bool = True) -> np.ndarray:
     """
     points, scheme = points_and_scheme(faces)
     right, left = eye_openings(scheme)
-    return openness(
-        points, {RIGHT_EYE: right, LEFT_EYE: left}, fit_heads(points, scheme) if frontal else None
-    )
+    return _ratios(points, scheme, {RIGHT_EYE: right, LEFT_EYE: left}, frontal)
 
 
 def mouth_openness(faces: Faces | ArrayLike, frontal: bool = True) -> np.ndarray:
     """(...,): the gap between the lips over the mouth's width. `frontal` is as for `eye_openness`."""
     points, scheme = points_and_scheme(faces)
-    heads = fit_heads(points, scheme) if frontal else None
-    return openness(points, {MOUTH: mouth_opening(scheme)}, heads).take(0, -1)
+    return _ratios(points, scheme, {MOUTH: mouth_opening(scheme)}, frontal).take(0, -1)
 
 
-def eye_openings(scheme: Scheme) -> tuple[_Opening, _Opening]:
+def eye_openings(scheme: Scheme) -> tuple[Opening, Opening]:
     if scheme.name == CUSTOM:
         return _opening(scheme, "right_eye", "eye openness"), _opening(scheme, "left_eye", "eye openness")
     return for_scheme(_EYES, scheme, "eye openness")
 
 
-def mouth_opening(scheme: Scheme) -> _Opening:
+def mouth_opening(scheme: Scheme) -> Opening:
     if scheme.name == CUSTOM:
         return _opening(scheme, "inner_lips", "mouth openness")
     return for_scheme(_MOUTHS, scheme, "mouth openness")
@@ -100,7 +96,7 @@ def _region(scheme: Scheme, name: str, purpose: str) -> tuple[int, ...]:
     return scheme.regions[name]
 
 
-def _opening(scheme: Scheme, name: str, purpose: str, least: int = 4) -> _Opening:
+def _opening(scheme: Scheme, name: str, purpose: str, least: int = 4) -> Opening:
     """Of a contour that runs from the image-left corner over the upper edge, and back along the lower."""
     contour = _region(scheme, name, purpose)
     half, odd = divmod(len(contour), 2)
@@ -109,29 +105,37 @@ def _opening(scheme: Scheme, name: str, purpose: str, least: int = 4) -> _Openin
     return (contour[0], contour[half]), *zip(contour[1:half], contour[:half:-1], strict=True)
 
 
-def openness(points: np.ndarray, openings: dict[int, _Opening], heads: Heads | None) -> np.ndarray:
-    """(..., parts): as from the front where the head's turn is known, and else as it is in the picture."""
-    across, gap = np.empty((2, *points.shape[:-2], len(openings)), np.complex128)
-    joined = np.ascontiguousarray(points, np.float64).view(np.complex128)[..., 0]  # x + iy
-    for column, opening in enumerate(openings.values()):
-        first, second = zip(*opening, strict=True)
-        spans = joined.take(second, -1) - joined.take(first, -1)
-        across[..., column], gap[..., column] = spans[..., 0], spans[..., 1:].sum(-1) / (len(opening) - 1)
-    # Only the part of the gap at right angles counts, so edges that slide or cross read as shut.
-    ratio = (gap * across.conj()).imag / np.maximum(np.abs(across) ** 2, 1e-12)
-    if heads is not None:
-        ratio = np.where(heads.fits[..., None], _from_the_front(across, gap, list(openings), heads), ratio)
-    return np.maximum(ratio, 0).astype(np.float32)
+def _ratios(points: np.ndarray, scheme: Scheme, openings: dict[int, Opening], frontal: bool) -> np.ndarray:
+    faces = as_complex(points)
+    heads = fit_heads(faces, rigid_face(scheme)) if frontal and has_pose(scheme) else [None] * len(faces)
+    ratios = [
+        [openness(face, part, opening, head) for part, opening in openings.items()]
+        for face, head in zip(faces.tolist(), heads, strict=True)
+    ]
+    return np.array(ratios, np.float32).reshape(*points.shape[:-2], len(openings))
 
 
-def _from_the_front(across: np.ndarray, gap: np.ndarray, parts: list[int], heads: Heads) -> np.ndarray:
-    """The gap over the width, with the foreshortening of each undone."""
-    axes = heads.rotation[..., 0, :] + 1j * heads.rotation[..., 1, :]  # the head's, as the picture shows them
-    along, down = axes @ _DIRECTIONS[parts].T, axes[..., 1:2]
-    height = (gap * down.conj()).real / np.maximum(np.abs(down) ** 2, 0.25)
+def openness(face: list[complex], part: int, opening: Opening, head: Head | None) -> float:
+    """The gap over the width: as from the front if the head's turn is known, and else as in the picture."""
+    across, *gaps = [face[second] - face[first] for first, second in opening]
+    gap = sum(gaps) / len(gaps)
+    if head is None or not head.fits:
+        # Only the part of the gap at right angles counts, so edges that slide or cross read as shut.
+        return max((gap * across.conjugate()).imag / max(abs(across) ** 2, 1e-12), 0.0)
+    (right, down, back), (mean_width, x, y, z) = head.axes, _mean_span(part)
+    along = x * right + y * down + z * back
+    height = (gap * down.conjugate()).real / max(abs(down) ** 2, 0.25)
     # Towards a profile the corners fall on one another and tell nothing, so the mean face's width takes over.
-    shown, usual = np.abs(along) ** 2, heads.scale[..., None] * _WIDTHS[parts]
+    shown, usual = abs(along) ** 2, head.scale * mean_width
     weight = _MEAN_WIDTH_WEIGHT * (1 - shown)
-    width = ((across * along.conj()).real + weight * usual) / (shown + weight)
-    ratio: np.ndarray = height / np.maximum(width, 0.5 * usual + 1e-12)
-    return ratio
+    width = ((across * along.conjugate()).real + weight * usual) / (shown + weight)
+    return max(height / max(width, 0.5 * usual), 0.0)
+
+
+@cache
+def _mean_span(part: int) -> tuple[float, ...]:
+    """The length and direction from corner to corner of a part, in the mean face."""
+    corners = (*_EYES["ibug68"], _MOUTHS["ibug68"])[part][0]
+    first, second = (mean_face()[0][FIXED.index(corner)] for corner in corners)
+    length = float(np.linalg.norm(second - first))
+    return length, *((second - first) / length).tolist()

@@ -1,7 +1,7 @@
 """The points and scheme of whatever a caller passes: `Faces`, or an array."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,31 @@ def points_and_scheme(faces: Faces | ArrayLike) -> tuple[np.ndarray, Scheme]:
     """A result knows its scheme; an array's is that of its number of points."""
     points = points_of(faces)
     return points, faces.scheme if isinstance(faces, Faces) else scheme_for(points.shape[-2])
+
+
+def as_complex(points: np.ndarray) -> np.ndarray:
+    """(..., K, 2) points as (faces, K), x + iy."""
+    return np.ascontiguousarray(points, np.float64).view(np.complex128).reshape(-1, points.shape[-2])
+
+
+def remembered(function: Callable[[Faces], T]) -> Callable[[Faces], T]:
+    """Keep the last result, since callers ask several things of the same faces. It must not be changed."""
+    last: tuple[Any, Any] = None, None
+
+    def recall(faces: Faces) -> T:
+        nonlocal last
+        if not isinstance(faces, Faces):
+            raise InputError(f"this needs more than points, so pass Faces, not a {type(faces).__name__}")
+        # Their arrays may have been written to since.
+        pupils = None if faces.pupils is None else faces.pupils.tobytes()
+        key = faces, faces.points.tobytes(), faces.scores.tobytes(), pupils
+        known, result = last
+        if known != key:
+            result = function(faces)
+            last = key, result
+        return result
+
+    return recall
 
 
 def for_scheme(table: Mapping[str, T], scheme: Scheme, purpose: str) -> T:

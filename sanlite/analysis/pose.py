@@ -1,13 +1,17 @@
-"""Head pose, from fitting a rigid mean face to the landmarks."""
+"""Head pose, from fitting a rigid mean face to the landmarks.
 
+Points are taken as x + iy. The work for each face is done in plain numbers, which is quicker than numpy.
+"""
+
+import math
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sanlite.analysis.mean_face import MEAN_FACE
-from sanlite.analysis.points import for_scheme, points_and_scheme
+from sanlite.analysis.mean_face import FIXED, mean_face
+from sanlite.analysis.points import as_complex, for_scheme, points_and_scheme
 from sanlite.faces import Faces
 from sanlite.schemes import WFLW_TO_68, Scheme
 
@@ -21,15 +25,26 @@ _FROM_68: dict[str, dict[int, int]] = {
     | {30: 20, 33: 21, 48: 22, 54: 23, 51: 24, 62: 25, 66: 26, 57: 27, 8: 28},
 }
 
-_MOST_MISFIT = 0.25  # of the eye distance, RMS: real faces leave 0.03, and seldom over 0.1
+# In eye distances, RMS.
+_POINT_ERROR = 0.02  # of a network's point, along one axis
+_MOST_MISFIT = 0.25  # real faces leave 0.04, and seldom over 0.1
+_MOST_STRETCH = 0.5  # the longest scale of a fit less the shortest, over their sum: 0 if rigid, 1 for a line
 
 
-class Heads(NamedTuple):
-    """The mean face as fitted to each face. NaN where the points are not finite."""
+class RigidFace(NamedTuple):
+    """The mean face, at those points of a scheme that it has."""
 
-    rotation: np.ndarray  # (..., 3, 3)
-    scale: np.ndarray  # (...,) pixels between the outer eye corners, were they seen from the front
-    fits: np.ndarray  # (...,) whether the points have the shape of a face at all
+    indices: np.ndarray  # (K,) in the scheme
+    shape: np.ndarray  # (K, 3)
+    solver: np.ndarray  # (K, 4 + K): points to the three axes and origin of the best view, and what is left
+
+
+class Head(NamedTuple):
+    """The mean face as fitted to a face. NaN where the points are not finite."""
+
+    axes: tuple[complex, ...]  # the head's x, y and z, as the picture shows them
+    scale: float  # pixels between the outer eye corners, were they seen from the front
+    fits: bool  # whether the points have the shape of a face at all
 
 
 def head_pose(faces: Faces | ArrayLike) -> np.ndarray:
@@ -40,63 +55,52 @@ def head_pose(faces: Faces | ArrayLike) -> np.ndarray:
     yaw, then pitch, then roll, about the camera's axes. Points that are not finite give NaN.
     """
     points, scheme = points_and_scheme(faces)
-    return euler_angles(_fit(points, *rigid_face(scheme)).rotation).astype(np.float32)
+    angles = [euler_angles(*head.axes) for head in fit_heads(as_complex(points), rigid_face(scheme))]
+    return np.array(angles, np.float32).reshape(*points.shape[:-2], 3)
 
 
-def fit_heads(points: np.ndarray, scheme: Scheme) -> Heads | None:
-    """None for a scheme that the mean face does not cover."""
-    return _fit(points, *rigid_face(scheme)) if scheme.name in _FROM_68 else None
+def has_pose(scheme: Scheme) -> bool:
+    return scheme.name in _FROM_68
 
 
 @cache
-def rigid_face(scheme: Scheme) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A scheme's points that the mean face has: their indices, (K, 3) places, and weights that sum to 1."""
+def rigid_face(scheme: Scheme) -> RigidFace:
+    """Generalised least squares: the fit discounts the ways in which people and expressions differ."""
     from_68 = for_scheme(_FROM_68, scheme, "head pose")
-    shared = [index for index in MEAN_FACE if index in from_68]
-    model = np.array([MEAN_FACE[index] for index in shared])
-    return np.array([from_68[index] for index in shared]), model[:, :3], model[:, 3] / model[:, 3].sum()
+    rows = [row for row, index in enumerate(FIXED) if index in from_68]
+    (places, covariance), identity = mean_face(), np.eye(len(rows))
+    shape = np.column_stack([places[rows], np.ones(len(rows))])
+    weighted = np.linalg.solve(covariance[np.ix_(rows, rows)] + _POINT_ERROR**2 * identity, shape)
+    view = weighted @ np.linalg.inv(shape.T @ weighted)
+    solver = np.column_stack([view, (identity - view @ shape.T) / math.sqrt(len(rows))]).astype(complex)
+    return RigidFace(np.array([from_68[FIXED[row]] for row in rows]), places[rows], solver)
 
 
-def _fit(points: np.ndarray, indices: np.ndarray, shape: np.ndarray, weights: np.ndarray) -> Heads:
-    seen = points[..., indices, :].astype(np.float64)
-    finite = np.isfinite(seen).all(axis=(-2, -1))
-    rotation = np.full((*finite.shape, 3, 3), np.nan)
-    scale, misfit = np.full(finite.shape, np.nan), np.full(finite.shape, np.nan)
-    rotation[finite], scale[finite], misfit[finite] = fit_shape(seen[finite], shape, weights)
-    return Heads(rotation, scale, misfit < _MOST_MISFIT * scale)
+def fit_heads(points: np.ndarray, face: RigidFace) -> list[Head]:
+    """For (N, K) complex points, as a distant camera sees them. It needs no first guess or focal length."""
+    with np.errstate(invalid="ignore"):  # of points that are infinite
+        solved = points.take(face.indices, 1) @ face.solver
+    return [nearest_head(*row[:3].tolist(), math.sqrt(np.vdot(row[4:], row[4:]).real)) for row in solved]
 
 
-def fit_shape(points: np.ndarray, shape: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """`fit_rotations`, with each face's scale, and the RMS distance that is left, in the points' unit."""
-    rotations = fit_rotations(points, shape, weights)
-    centred = points - (weights @ points)[:, None]
-    projected = (shape - weights @ shape) @ rotations[:, :2].swapaxes(1, 2)
-    scales = ((projected * centred).sum(axis=2) @ weights) / ((projected**2).sum(axis=2) @ weights)
-    return (
-        rotations,
-        scales,
-        np.sqrt(((scales[:, None, None] * projected - centred) ** 2).sum(axis=2) @ weights),
-    )
+def nearest_head(x: complex, y: complex, z: complex, misfit: float = 0.0) -> Head:
+    """The rotation and scale nearest to a view's axes, which may be stretched: their polar decomposition."""
+    total, uneven = abs(x) ** 2 + abs(y) ** 2 + abs(z) ** 2, x * x + y * y + z * z
+    if not total > abs(uneven):
+        return Head((complex(math.nan, math.nan),) * 3, math.nan, False)
+    area = math.sqrt(total**2 - abs(uneven) ** 2)
+    scale, stretch = math.sqrt(total + area) / 2, uneven / (total + area)
+    axes = tuple([(axis - stretch * axis.conjugate()) * (2 * scale / area) for axis in (x, y, z)])
+    return Head(axes, scale, misfit < _MOST_MISFIT * scale and abs(stretch) < _MOST_STRETCH)
 
 
-def fit_rotations(points: np.ndarray, shape: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The (N, 3, 3) rotations under which a distant camera sees a (K, 3) shape as (N, K, 2) points.
-
-    Axes are x right, y down and z away from the camera. The best affine camera has a closed form, and its
-    nearest rotation needs no starting guess and no focal length.
-    """
-    shape = shape - weights @ shape / weights.sum()
-    weighted = shape.T * weights
-    cameras = (np.linalg.solve(weighted @ shape, weighted) @ points).swapaxes(1, 2)
-    left, _, right = np.linalg.svd(cameras, full_matrices=False)
-    rows = left @ right
-    ahead, behind = rows.take((1, 2, 0), 2), rows.take((2, 0, 1), 2)  # `np.cross` takes four times as long
-    return np.concatenate([rows, ahead[:, :1] * behind[:, 1:] - behind[:, :1] * ahead[:, 1:]], axis=1)
+def axis_depths(x: complex, y: complex, z: complex) -> tuple[float, float, float]:
+    """How far each of a head's axes points away from the camera: the last row of its rotation."""
+    return (y.conjugate() * z).imag, (z.conjugate() * x).imag, (x.conjugate() * y).imag
 
 
-def euler_angles(rotations: np.ndarray) -> np.ndarray:
-    """(..., 3) yaw, pitch and roll. Roll is outermost, so turning the image changes roll alone."""
-    yaw = np.arctan2(rotations[..., 2, 0], rotations[..., 2, 2])
-    pitch = -np.arcsin(rotations[..., 2, 1].clip(-1, 1))
-    roll = np.arctan2(-rotations[..., 0, 1], rotations[..., 1, 1])
-    return np.degrees(np.stack([yaw, pitch, roll], axis=-1))
+def euler_angles(x: complex, y: complex, z: complex) -> tuple[float, float, float]:
+    """Yaw, pitch and roll, from a head's axes. Roll is outermost, so turning the image changes roll alone."""
+    across, down, back = axis_depths(x, y, z)
+    yaw, pitch, roll = math.atan2(across, back), math.atan2(-down, abs(y)), math.atan2(-y.real, y.imag)
+    return math.degrees(yaw), math.degrees(pitch), math.degrees(roll)

@@ -1,19 +1,32 @@
 """A face's pose and openness together, less those that should not be believed."""
 
-import math
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from math import nan
 from numbers import Real
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from sanlite.analysis.measures import LEFT_EYE, MOUTH, RIGHT_EYE, eye_openings, mouth_opening, openness
-from sanlite.analysis.pose import euler_angles, fit_heads, rigid_face
+from sanlite.analysis.measures import (
+    LEFT_EYE,
+    MOUTH,
+    RIGHT_EYE,
+    Opening,
+    eye_openings,
+    mouth_opening,
+    openness,
+)
+from sanlite.analysis.points import as_complex, remembered
+from sanlite.analysis.pose import RigidFace, euler_angles, fit_heads, has_pose, rigid_face
 from sanlite.errors import InputError
 from sanlite.faces import Faces
+from sanlite.schemes import Scheme
 
-# Both were chosen on 300-W's training faces, 300W-LP's profiles and WFLW.
-_FAR_EYE_YAW = 45  # degrees, from which the nose begins to hide the far eye
+MIN_SCORE = 0.5
+FAR_EYE_YAW = 45  # degrees, from which the nose begins to hide the far eye
 _COVERED = 0.76  # a part whose points score under this share of the face's upper quartile
 
 
@@ -28,7 +41,7 @@ class Readings(NamedTuple):
     mouth: np.ndarray
 
 
-def readings(faces: Faces, min_score: float = 0.5) -> Readings:
+def readings(faces: Faces, min_score: float = MIN_SCORE) -> Readings:
     """Head pose, and how open the eyes and mouth are, for each face.
 
     A reading is NaN where its part is covered or turned away, or where the model's points cannot give it.
@@ -36,29 +49,47 @@ def readings(faces: Faces, min_score: float = 0.5) -> Readings:
     Args:
         min_score: It is also NaN where the mean score of its points is under this.
     """
-    if not isinstance(faces, Faces):
-        raise InputError(f"readings need the points' scores, so pass Faces, not a {type(faces).__name__}")
     if not (isinstance(min_score, Real) and 0 <= min_score <= 1):
         raise InputError(f"min_score is {min_score!r}; expected a number from 0 to 1")
-    scheme, scores = faces.scheme, faces.scores
-    angles, parts = np.full((2, 3, len(faces)), np.nan, np.float32)
-    if not len(faces):
-        return Readings(*angles, *parts)
+    rows = reading_rows(faces)
+    if min_score != MIN_SCORE:
+        rows = _read(faces, min_score)
+    return Readings(*np.array(rows, np.float32).reshape(-1, len(Readings._fields)).T.copy())
 
-    heads = fit_heads(faces.points, scheme)
+
+@remembered
+def reading_rows(faces: Faces) -> list[list[float]]:
+    """The six readings of each face in turn."""
+    return _read(faces, MIN_SCORE)
+
+
+def _read(faces: Faces, min_score: float) -> list[list[float]]:
+    points, (rigid, parts) = as_complex(faces.points), _layout(faces.scheme)
+    heads = fit_heads(points, rigid) if rigid else [None] * len(points)
+    inner = faces.scores.take(rigid.indices, 1) if rigid else faces.scores  # the jaw line is always less sure
+    rows = []
+    for face, scores, ranked, head in zip(
+        points.tolist(), faces.scores.tolist(), np.sort(inner).tolist(), heads, strict=True
+    ):
+        yaw, pitch, roll = euler_angles(*head.axes) if head else (nan, nan, nan)
+        least = max(_COVERED * ranked[3 * len(ranked) // 4], min_score)
+        in_view = (not yaw < -FAR_EYE_YAW, not yaw > FAR_EYE_YAW, True)
+        fits, ratios = head is None or head.fits, [nan] * 3
+        for part, opening, pick in parts:
+            if fits and in_view[part] and sum(pick(scores)) >= 2 * len(opening) * least:
+                ratios[part] = openness(face, part, opening, head)
+        sure = fits and sum(ranked) >= min_score * len(ranked)
+        rows.append([yaw, pitch, roll, *ratios] if sure else [nan, nan, nan, *ratios])
+    return rows
+
+
+@cache
+def _layout(scheme: Scheme) -> tuple[RigidFace | None, list[tuple[int, Opening, Callable]]]:
+    """What the scheme has of the mean face and of the three openings, with what picks each one's scores."""
     openings = {}
     with suppress(InputError):
         openings[RIGHT_EYE], openings[LEFT_EYE] = eye_openings(scheme)
     with suppress(InputError):
         openings[MOUTH] = mouth_opening(scheme)
-    inner = scores if heads is None else scores[:, rigid_face(scheme)[0]]  # the jaw line is always less sure
-    least = np.maximum(_COVERED * np.sort(inner)[:, math.floor(0.75 * inner.shape[1])], min_score)
-    parts[list(openings)] = openness(faces.points, openings, heads).T
-    for part, opening in openings.items():
-        parts[part, ~(scores.take(opening, 1).sum(axis=(1, 2)) >= 2 * len(opening) * least)] = np.nan
-
-    if heads is not None:
-        angles[:] = euler_angles(heads.rotation).T
-        parts[RIGHT_EYE, angles[0] < -_FAR_EYE_YAW] = parts[LEFT_EYE, angles[0] > _FAR_EYE_YAW] = np.nan
-        parts[:, ~heads.fits] = angles[:, ~(heads.fits & (inner.mean(axis=1) >= min_score))] = np.nan
-    return Readings(*angles, *parts)
+    parts = [(part, opening, itemgetter(*sum(opening, ()))) for part, opening in openings.items()]
+    return rigid_face(scheme) if has_pose(scheme) else None, parts

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sanlite.analysis.mean_face import MEAN_FACE
+from sanlite.analysis.mean_face import FIXED, mean_face
 
 
 def rotation(yaw=0, pitch=0, roll=0):
@@ -14,7 +14,7 @@ def rotation(yaw=0, pitch=0, roll=0):
 
 def head(jaw_drop=0.0):
     shape = np.zeros((68, 3))
-    shape[list(MEAN_FACE)] = np.array(list(MEAN_FACE.values()))[:, :3]
+    shape[list(FIXED)] = mean_face()[0]
     shape[[8, 55, 56, 57, 58, 59, 65, 66, 67], 1] += jaw_drop
     return shape
 

@@ -45,6 +45,14 @@ def test_the_matrices_repeat_the_crops(portrait):
     assert align(portrait, Faces.empty(68), template="dlib", return_matrices=True)[1].shape == (0, 2, 3)
 
 
+NOSE_EYES_AND_MOUTH = [
+    309, 200, 306, 209, 304, 219, 300, 228, 278, 227, 284, 232, 289, 238, 294, 240, 299, 241, 269, 179, 278,
+    180, 285, 184, 288, 193, 282, 190, 274, 185, 315, 210, 324, 210, 330, 214, 331, 221, 327, 220, 321, 216,
+    252, 238, 266, 240, 277, 243, 282, 248, 288, 250, 291, 257, 292, 265, 284, 268, 277, 266, 271, 263, 265,
+    259, 258, 250, 255, 240, 273, 248, 279, 252, 283, 255, 289, 263, 280, 259, 275, 256, 270, 252,
+]  # fmt: skip
+
+
 # What dlib 20.0's get_face_chip_details gives for these points: the chip's rectangle, and its angle.
 @pytest.mark.parametrize(
     "size, padding, rectangle, angle",
@@ -55,9 +63,8 @@ def test_the_matrices_repeat_the_crops(portrait):
     ],
 )
 def test_the_framing_of_dlibs_face_chips(portrait, size, padding, rectangle, angle):
-    _, matrix = align(
-        portrait, posed(20, 10, 30).round(), size, "dlib", padding=padding, return_matrices=True
-    )
+    points = np.pad(np.reshape(NOSE_EYES_AND_MOUTH, (-1, 2)), ((27, 0), (0, 0)))
+    _, matrix = align(portrait, points, size, "dlib", padding=padding, return_matrices=True)
     corners = np.array([complex(*rectangle[:2]), complex(*rectangle[2:])])
     corners = corners.mean() + (corners - corners.mean()) * np.exp(1j * angle)
     in_chip = np.column_stack([corners.real, corners.imag, (1, 1)]) @ matrix.T

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sanlite import InputError, head_pose
-from sanlite.analysis.mean_face import MEAN_FACE
+from sanlite.analysis.mean_face import FIXED
 from sanlite.analysis.pose import _FROM_68
 from sanlite.formats.pts import read_pts
 from sanlite.schemes import IBUG68, scheme_for
@@ -33,7 +33,7 @@ def test_other_schemes(count):
     # The table agrees with what the scheme says of its own points.
     assert (table[36], table[45]) == scheme.eyes
     assert all(
-        scheme.mirror[table[index]] == table[IBUG68.mirror[index]] for index in MEAN_FACE if index in table
+        scheme.mirror[table[index]] == table[IBUG68.mirror[index]] for index in FIXED if index in table
     )
 
 
