@@ -65,7 +65,7 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait):
 
     # On the same crop, the shape model is all that `Detector` adds.
     corrected = np.load(tmp_path / record["shape"]) @ ((points[0] * step + origin) @ [1, 1j])
-    ours = tiny.refine(portrait, affine[None].astype(np.float32)).points[0] @ [1, 1j]
+    ours = tiny.pipeline.locate([portrait], affine[None].astype(np.float32)).points[0] @ [1, 1j]
     assert (
         np.median(abs(corrected - ours)) < 0.1 < np.median(abs((points[0] * step + origin) @ [1, 1j] - ours))
     )

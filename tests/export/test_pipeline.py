@@ -116,7 +116,7 @@ def test_a_models_own_settings_are_followed(tmp_path, portrait, changes):
 def test_a_candidate_that_the_landmark_network_rejects_is_left_out(tmp_path, portrait):
     finder = edited("finder", tmp_path / "finder", candidate_threshold=0.005)
     graph, predict = opened(finder=finder)
-    assert len(predict.__self__.candidates(portrait, None)) > 1
+    assert len(predict.__self__.pipeline.find(portrait)) > 1
     assert_same(graph(portrait), predict(portrait), 1)
 
 

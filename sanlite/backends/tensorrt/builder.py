@@ -26,7 +26,7 @@ def build_engine(library: Library, graph: bytes, profiles: Sequence[Profile], gp
     api = library.api
     if library.rtx and gpu and gpu.endswith("(SM 7.5)"):
         from sanlite.export.graphs.edit import Graph
-        from sanlite.export.graphs.products import products_as_convolutions
+        from sanlite.export.graphs.workarounds import products_as_convolutions
 
         graph = products_as_convolutions(Graph.read(graph)).serialise()
     library.forget_errors()

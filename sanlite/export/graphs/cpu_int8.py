@@ -21,7 +21,7 @@ _MOVES = {"Transpose", "Reshape", "Flatten", "MaxPool", "DepthToSpace"}
 _FUSED = {"Add", "GlobalAveragePool"}
 # A 1x1 layer with fewer outputs gives floats: it is too narrow for ONNX Runtime's fast kernel, and a
 # finder's maps hold logits and lengths, which no one scale suits.
-NARROW_HEAD = 16
+_NARROW_HEAD = 16
 
 
 class _Integers(NamedTuple):
@@ -29,16 +29,19 @@ class _Integers(NamedTuple):
     grid: Grid
 
 
-def to_int8(source: Graph, ranges: Ranges) -> Graph:
-    """A folded graph with its layers in integers. Inputs and outputs keep their types."""
-    return _Writer(source, ranges).write()
+def to_int8(source: Graph, ranges: Ranges, portable: bool) -> Graph:
+    """A folded graph with its layers in integers. Inputs and outputs keep their types.
+
+    OpenVINO cannot read a QLinearConv with a scale for each channel, so `portable` spells it out as Q/DQ.
+    """
+    return _Writer(source, ranges, portable).write()
 
 
 class _Writer:
     """Writes the nodes in order. A tensor is quantised or dequantised only when a node needs that form."""
 
-    def __init__(self, source: Graph, ranges: Ranges) -> None:
-        self.source, self.ranges = source, ranges
+    def __init__(self, source: Graph, ranges: Ranges, portable: bool) -> None:
+        self.source, self.ranges, self.portable = source, ranges, portable
         self.tensors = source.tensors()
         self.graph = source.blank()
         self.quantised: dict[str, _Integers] = {}
@@ -88,7 +91,7 @@ class _Writer:
     def _layer(self, node: onnx.NodeProto, weight: np.ndarray, bias: np.ndarray) -> None:
         graph, attributes = self.graph, attributes_of(node)
         parts = self.concat_inputs.get(node.input[0])
-        narrow = is_pointwise(node) and len(weight) < NARROW_HEAD
+        narrow = is_pointwise(node) and len(weight) < _NARROW_HEAD
         if node.op_type != "Conv" or (narrow and not parts):
             self._matmul(node, weight, bias)
             return
@@ -102,8 +105,13 @@ class _Writer:
         steps, scales, biases = quantise_layer(weight, bias, grid.scale)
         if parts:
             biases -= (steps[:, :, 0, 0] @ zeros).astype(np.int32)
-        weights = [graph.constant(steps), graph.floats(scales), graph.constant(0, np.int8)]
         output = self._after_relu(node.output[0])
+        if self.portable:
+            constants = [self._per_channel(steps, scales), self._per_channel(biases, scales * grid.scale)]
+            inputs = [self._dequantise(_Integers(name, grid)), *constants]
+            self._quantise(graph.add("Conv", inputs, attributes), output)
+            return
+        weights = [graph.constant(steps), graph.floats(scales), graph.constant(0, np.int8)]
         result = Grid.covering(self.ranges[output])
         inputs = [name, *self._settings(grid), *weights, *self._settings(result), graph.constant(biases)]
         self.quantised[output] = _Integers(graph.add("QLinearConv", inputs, attributes), result)
@@ -179,6 +187,10 @@ class _Writer:
         return self.graph.add(
             "DequantizeLinear", [integers.name, *self._settings(integers.grid)], output=output
         )
+
+    def _per_channel(self, steps: np.ndarray, scales: np.ndarray) -> str:
+        inputs = steps, scales.astype(np.float32), np.zeros(len(steps), steps.dtype)
+        return self.graph.add("DequantizeLinear", [self.graph.constant(one) for one in inputs], {"axis": 0})
 
     def _integers(self, tensor: str) -> _Integers:
         if tensor not in self.quantised:

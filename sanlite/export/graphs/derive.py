@@ -11,9 +11,9 @@ from sanlite.export.graphs.fold import fold
 from sanlite.export.graphs.half import to_half
 from sanlite.export.graphs.integers import Ranges
 from sanlite.export.graphs.patches import skip_images
-from sanlite.export.graphs.portable import separate_broadcasts, to_portable_int8
 from sanlite.export.graphs.quick_decode import add_quick_decode
 from sanlite.export.graphs.symmetric import to_symmetric_int8
+from sanlite.export.graphs.workarounds import separate_broadcasts
 from sanlite.model.bundle import FLOAT_GRAPH, INT8_GRAPH, RANGES, Bundle
 
 
@@ -22,11 +22,14 @@ def derive(bundle: Bundle, precision: str, output: str, target: str, part: str =
     if (precision, output, target, part) == ("int8", "heatmaps", "onnxruntime", "fused"):
         return parts.cut(Graph.read(bundle.read(INT8_GRAPH)), meta, part)
     ranges = json.loads(bundle.read(RANGES)) if precision == "int8" else {}
-    prepared = prepare(parts.cut(Graph.read(bundle.read(FLOAT_GRAPH)), meta, part))
-    graph = convert(prepared, meta, ranges, precision, output, target)
+    graph = convert(folded_part(bundle, part), meta, ranges, precision, output, target)
     if part in parts.STYLED:
         parts.add_picture(graph, meta)
     return graph
+
+
+def folded_part(bundle: Bundle, part: str = "fused") -> Graph:
+    return prepare(parts.cut(Graph.read(bundle.read(FLOAT_GRAPH)), bundle.meta, part))
 
 
 def prepare(graph: Graph) -> Graph:
@@ -38,10 +41,13 @@ def convert(
     folded: Graph, meta: dict[str, Any], ranges: Ranges, precision: str, output: str, target: str
 ) -> Graph:
     if precision == "fp16":
-        graph = to_half(folded, ["heatmaps"] if output == "heatmaps" else [])
+        graph = to_half(folded, output)
     elif precision == "int8":
-        writers = {"onnxruntime": to_int8, "tensorrt": to_symmetric_int8, "portable": to_portable_int8}
-        graph = writers[target](folded, ranges)
+        graph = (
+            to_symmetric_int8(folded, ranges)
+            if target == "tensorrt"
+            else to_int8(folded, ranges, target == "portable")
+        )
     else:
         graph = separate_broadcasts(folded) if target == "portable" else folded
     if output == "heatmaps" or all(value.name != "heatmaps" for value in graph.outputs):

@@ -1,78 +1,40 @@
 """Computing ahead of time what does not depend on the input. Every other precision starts from the result."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import onnx
-from onnx import helper
-from onnx.reference import ReferenceEvaluator
+import onnxruntime
 
-from sanlite.export.graphs.edit import OPSET, Graph, attributes_of, shape_of
+from sanlite.export.graphs.edit import Graph, attributes_of, shape_of
+
+# These would make tensors that a bundle's stored ranges do not name, or layers of other forms.
+_UNWANTED = {"TransposeOptimizer", "MatMulAddFusion", "GemmTransposeFusion", "GemmSumFusion", "ReshapeFusion"}
 
 
 def fold(graph: Graph) -> Graph:
     """The same graph with plain fp32 weights, and each BatchNorm or gain merged into the layer before it."""
-    return _merge_gains(_fix_shapes(_fold_constants(graph)))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(path := Path(folder, "folded.onnx"))
+        providers = ["CPUExecutionProvider"]
+        onnxruntime.InferenceSession(graph.serialise(), options, providers, disabled_optimizers=_UNWANTED)
+        return _tidy(Graph.read(path.read_bytes()))
 
 
-def _fold_constants(source: Graph) -> Graph:
-    graph = source.blank()
-    for node in source.nodes:
-        names = [name for name in node.input if name]
-        if not all(name in graph.constants for name in names):
-            graph.nodes.append(node)
-        elif node.op_type == "Cast":
-            dtype = helper.tensor_dtype_to_np_dtype(attributes_of(node)["to"])
-            graph.constants[node.output[0]] = graph.constants[names[0]].astype(dtype)
-        else:
-            values = ReferenceEvaluator(node, opsets={"": OPSET}).run(
-                None, {n: graph.constants[n] for n in names}
-            )
-            graph.constants.update(zip(node.output, map(np.asarray, values), strict=True))
-    return graph
-
-
-def _fix_shapes(source: Graph) -> Graph:
-    """Give a Reshape a constant shape if only one axis varies. Traced, it computes one in every run."""
-    graph, tensors = source.blank(), source.tensors()
-    for node in source.nodes:
-        computed = node.op_type == "Reshape" and node.input[1] not in source.constants
-        known = shape_of(tensors[node.output[0]]) if computed and node.output[0] in tensors else []
-        shape = [size if isinstance(size, int) else -1 for size in known]
-        if shape and shape.count(-1) <= 1:
-            graph.reshape(node.input[0], shape, node.output[0])
-        else:
-            graph.nodes.append(node)
-    return graph
-
-
-def _merge_gains(source: Graph) -> Graph:
-    graph = source.blank()
-    merged = set()
-    for node in source.nodes:
-        if is_layer(source, node) and (after := _gain_after(source, node.output[0])):
-            weight, bias = linear_layer(source, node)
-            output, gain, shift = after
-            scaled = graph.floats(weight * gain.reshape(-1, *[1] * (weight.ndim - 1)))
-            inputs = [node.input[0], scaled, graph.floats(bias * gain + shift)]
-            if node.op_type == "Conv":
-                graph.add("Conv", inputs, attributes_of(node), output)
-            else:
-                graph.add("Gemm", inputs, {"transB": 1}, output)
-            merged.add(output)
-        elif node.output[0] not in merged:
-            graph.nodes.append(node)
-    return graph
-
-
-def _gain_after(graph: Graph, tensor: str) -> tuple[str, np.ndarray, np.ndarray] | None:
-    """If `tensor` is only ever scaled and shifted: the result's name, the gain and the shift."""
-    if norm := graph.sole_reader(tensor, "BatchNormalization"):
-        gain, shift, mean, variance = (graph.constants[name].astype(np.float64) for name in norm.input[1:])
-        gain = gain / np.sqrt(variance + attributes_of(norm)["epsilon"])
-        return norm.output[0], gain, shift - mean * gain
-    product = graph.sole_reader(tensor, "Mul")
-    if product and (factor := graph.scalar(product.input[1])) is not None:
-        return product.output[0], np.array(factor), np.zeros(())
-    return None
+def _tidy(graph: Graph) -> Graph:
+    """Store the streams' shared weights once, and give a Reshape a constant shape if only one axis varies."""
+    tensors, stored = graph.tensors(), {name: graph.constant(one) for name, one in [*graph.constants.items()]}
+    for node in graph.nodes:
+        node.input[:] = [stored.get(name, name) for name in node.input]
+        if node.op_type == "Reshape" and node.input[1] not in graph.constants and node.output[0] in tensors:
+            shape = [size if isinstance(size, int) else -1 for size in shape_of(tensors[node.output[0]])]
+            if shape and shape.count(-1) <= 1:
+                node.input[1] = graph.ints(shape)
+    return graph.pruned()
 
 
 def is_layer(graph: Graph, node: onnx.NodeProto) -> bool:

@@ -1,59 +1,24 @@
 """The fp16 graph. Every tensor's type is in the file, as TensorRT's strongly typed networks need."""
 
-from collections.abc import Collection
+import graphlib
 
-import numpy as np
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from sanlite.export.graphs.edit import Graph, attributes_of, describe, dtype_of, shape_of
+from sanlite.export.graphs.edit import Graph
 
-# Their sums of squares overflow fp16.
-_KEPT_IN_FLOAT = {"InstanceNormalization"}
+# The first one's sums of squares overflow fp16.
+_KEPT_IN_FLOAT = ["InstanceNormalization", "ConstantOfShape"]
 
 
-def to_half(source: Graph, half_outputs: Collection[str] = ()) -> Graph:
-    """A folded graph computed in fp16. Float inputs, and outputs not in `half_outputs`, stay fp32."""
-    floats = {name for name, value in source.tensors().items() if dtype_of(value) == np.float32}
-    floats |= {name for name, value in source.constants.items() if value.dtype == np.float32}
-    graph = source.blank()
-    halves: dict[str, str] = {}
-    singles = {value.name for value in source.inputs} | set(source.constants)
-
-    def half(name: str) -> str:
-        if name in floats and name not in halves:
-            known = name in graph.constants
-            halves[name] = (
-                graph.constant(graph.constants[name], np.float16) if known else graph.cast(name, np.float16)
-            )
-        return halves.get(name, name)
-
-    def single(name: str) -> str:
-        if name in floats and name not in singles:
-            singles.add(graph.cast(halves[name], np.float32, name))
-        return name
-
-    for node in source.nodes:
-        output, attributes = node.output[0], attributes_of(node)
-        if node.op_type in _KEPT_IN_FLOAT or (node.op_type == "ConstantOfShape" and output in floats):
-            singles.add(graph.add(node.op_type, [single(name) for name in node.input], attributes, output))
-            continue
-        if node.op_type == "Cast" and output in floats:
-            halves[output] = graph.cast(half(node.input[0]), np.float16)
-            continue
-        # Resize's scales are fp32 whatever its data are.
-        inputs = [
-            name if node.op_type == "Resize" and at else half(name) for at, name in enumerate(node.input)
-        ]
-        renamed = {
-            name: name if name in half_outputs else graph.name(f"{name}.fp16")
-            for name in floats & set(node.output)
-        }
-        graph.add(node.op_type, inputs, attributes, renamed.get(output, output))
-        graph.nodes[-1].output.extend(renamed.get(name, name) for name in node.output[1:])
-        halves.update(renamed)
-
-    for at, value in enumerate(graph.outputs):
-        if value.name in half_outputs:
-            graph.outputs[at] = describe(value.name, np.float16, shape_of(value))
-        else:
-            single(value.name)
+def to_half(source: Graph, half_output: str) -> Graph:
+    """A folded graph computed in fp16. Float inputs, and outputs other than `half_output`, stay fp32."""
+    model = source.model()
+    for node in model.graph.node:
+        node.name = node.output[0]  # the converter names its casts after their nodes
+    kept = [value.name for value in (*source.inputs, *source.outputs) if value.name != half_output]
+    graph = Graph.read(convert_float_to_float16(model, keep_io_types=kept, op_block_list=_KEPT_IN_FLOAT))
+    # It leaves its casts at the end, out of running order.
+    makers = {name: at for at, node in enumerate(graph.nodes) for name in node.output}
+    needs = {at: [makers[one] for one in node.input if one in makers] for at, node in enumerate(graph.nodes)}
+    graph.nodes = [graph.nodes[at] for at in graphlib.TopologicalSorter(needs).static_order()]
     return graph

@@ -20,7 +20,7 @@ from sanlite.cli.main import main
 from sanlite.errors import BackendError
 from sanlite.export import graphs
 from sanlite.export.graphs.edit import Graph, describe
-from sanlite.export.graphs.products import products_as_convolutions
+from sanlite.export.graphs.workarounds import products_as_convolutions
 from sanlite.model.bundle import open_bundle, shipped
 from tests.backends.tensorrt.real import build_widest, open_rtx
 from tests.conftest import has_gpu

@@ -1,12 +1,24 @@
-"""fp32 matrix products as 1x1 convolutions. On Turing GPUs, TensorRT-RTX has only the latter in fp32."""
+"""Rewrites that change no result, for runtimes that cannot run the usual graph."""
 
 import numpy as np
 
-from sanlite.export.graphs.edit import Graph, attributes_of
+from sanlite.export.graphs.edit import Graph, attributes_of, shape_of
+
+
+def separate_broadcasts(source: Graph) -> Graph:
+    """Reshape each pooled summary, to no effect, or OpenCV fuses its layer with the Add and then fails."""
+    graph, tensors = source.blank(), source.tensors()
+    for node in source.nodes:
+        addend = node.input[1] if node.op_type == "Add" else ""
+        if addend in tensors and shape_of(tensors[addend])[2:] == [1, 1]:
+            graph.add("Add", [node.input[0], graph.reshape(addend, [0, -1, 1, 1])], output=node.output[0])
+        else:
+            graph.nodes.append(node)
+    return graph
 
 
 def products_as_convolutions(source: Graph) -> Graph:
-    """Rewrite each product with a constant fp32 matrix. Other products stay."""
+    """Rewrite each product with a constant fp32 matrix, since TensorRT-RTX has none on Turing GPUs."""
     graph = source.blank()
 
     def matrix(name: str) -> np.ndarray | None:
