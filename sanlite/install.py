@@ -8,28 +8,10 @@ import ctypes
 import platform
 import re
 import sys
-from importlib import metadata
 from pathlib import Path
 
-_ONNX = ["onnx>=1.15"]
-_EVAL = ["h5py", "matplotlib>=3.6", "scipy>=1.9"]
-_EXPORT = [*_ONNX, "safetensors>=0.4", "torch>=2.11"]
-_CUDA = ["cuda-bindings>=12.6", "nvidia-cuda-nvrtc", *_ONNX]
-_CUDA_12 = ["cuda-bindings>=12.6,<13", "nvidia-cuda-nvrtc-cu12", *_ONNX]
-#: As in pyproject.toml, which is not installed.
-EXTRAS = {
-    "onnx": _ONNX,
-    "eval": _EVAL,
-    "export": _EXPORT,
-    "train": [*_EVAL, *_EXPORT, "huggingface_hub", *["tomli>=2"] * (sys.version_info < (3, 11))],
-    "ray": ["ray[data]"],
-    "cuda": _CUDA,
-    "cuda-cu12": _CUDA_12,
-    "tensorrt": [*_CUDA, "tensorrt>=10.3"],
-    "tensorrt-cu12": [*_CUDA_12, "tensorrt-cu12>=10.3"],
-    "tensorrt-rtx": [*_CUDA, "tensorrt-rtx"],
-    "tensorrt-rtx-cu12": [*_CUDA_12, "tensorrt-rtx-cu12"],
-}
+EXTRAS = {name: [name] for name in ("av", "onnx", "onnxruntime", "pillow_heif", "ray")}
+EXTRAS["cuda-cu12"] = ["cuda-bindings>=12.6,<13", "nvidia-cuda-nvrtc-cu12", "onnx>=1.15"]
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 _OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
 _NO_CUDA = "macOS has no CUDA; use device='cpu'"
@@ -39,10 +21,26 @@ _JETSON = "a Jetson's GPU packages come from JetPack; in a clone of sanlite, run
 
 def installed() -> dict[str, str]:
     """Every package's version. None of them is imported."""
+    from importlib import metadata  # slow to import, and a prediction never needs it
+
     found: dict[str, str] = {}
     for package in metadata.distributions():
         found.setdefault((package.metadata["Name"] or "").lower().replace("_", "-"), package.version)
     return found
+
+
+def requirements(extra: str) -> list[str]:
+    """What an extra installs, or the base dependency of this name. Empty if sanlite is not installed."""
+    from importlib import metadata
+
+    found = []
+    for line in next((own.requires for own in metadata.distributions(name="sanlite")), None) or ():
+        wanted, *of_extra = re.split(r'(?:;| and) extra == "(.+)"', line)
+        if (of_extra or re.split("[<>=]", wanted.replace("-", "_")))[0] != extra:
+            continue
+        inner = re.fullmatch(r"sanlite\[(.+)\]", wanted)
+        found += [one for name in inner[1].split(",") for one in requirements(name)] if inner else [wanted]
+    return [wanted.replace('"', "'") for wanted in found]
 
 
 def driver_cuda() -> tuple[int, int] | None:
@@ -69,14 +67,16 @@ def cure(extra: str) -> str:
     """How to get the packages of an extra here, or "torch-gpu"."""
     if extra == "torch-gpu":
         return _torch_gpu_cure()
-    if f"{extra}-cu12" in EXTRAS:
+    if extra in ("cuda", "tensorrt", "tensorrt-rtx"):
         if sys.platform == "darwin":
             return _NO_CUDA
         if TEGRA_RELEASE.exists():
             return _JETSON
         if (driver_cuda() or (13,)) < (13,):
             extra += "-cu12"
-    return f"run: {pip('install', *EXTRAS[extra])}"
+    if packages := requirements(extra):
+        return f"run: {pip('install', *packages)}"
+    return f"in a clone of sanlite, run: {pip('install', f'.[{extra}]')}"
 
 
 def _torch_gpu_cure() -> str:

@@ -44,15 +44,28 @@ def declared(extra):
         wanted = Requirement(text)
         if wanted.name == "sanlite":
             yield from (text for inner in wanted.extras for text in declared(inner))
-        elif not wanted.marker or wanted.marker.evaluate():
-            yield text.partition(";")[0]
+        else:
+            yield wanted
 
 
-@pytest.mark.parametrize("extra", install.EXTRAS)
+@pytest.mark.parametrize("extra", ["onnx", "export", "train", "ray", "tensorrt", "tensorrt-rtx-cu12"])
 def test_a_cure_installs_what_the_extra_would_into_this_python(machine, extra):
     machine()
     ((verb, *packages),) = commands(install.cure(extra))
-    assert verb == "install" and set(packages) == set(declared(extra))
+    assert verb == "install" and set(map(Requirement, packages)) == set(declared(extra))
+
+
+def test_a_base_dependency_has_a_cure_too(machine):
+    machine()
+    for module, start in (("av", "av>="), ("pillow_heif", "pillow-heif>="), ("onnxruntime", "onnxruntime>=")):
+        ((_, package),) = commands(install.cure(module))
+        assert package.startswith(start)
+
+
+def test_a_clone_that_was_never_installed_is_told_to_install_itself(machine, monkeypatch):
+    machine()
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: iter(()))
+    assert commands(install.cure("train")) == [["install", ".[train]"]]
 
 
 def test_nothing_tells_users_to_fetch_sanlite_by_name():
@@ -105,7 +118,7 @@ def test_no_cure_hides_jetpacks_opencv_or_fetches_cuda_for_a_mac(machine):
     assert "numpy" not in install.cure("onnx")
     machine(jetson=True, cpu="aarch64", cuda=(12, 6), packages={"numpy": "1.26.4"})
     for extra in ("onnx", "export", "train", "eval", "ray"):
-        assert commands(install.cure(extra)) == [["install", *install.EXTRAS[extra], "numpy<2"]]
+        assert commands(install.cure(extra)) == [["install", *install.requirements(extra), "numpy<2"]]
     (clash,) = clashes({"opencv-python": "4", "opencv-python-headless": "4"})
     assert [words[0] for words in commands(clash)] == ["uninstall"]
     for extra in ("cuda", "tensorrt", "tensorrt-rtx"):
@@ -138,7 +151,7 @@ def test_cuda_13_packages_on_an_older_driver_are_refused_with_the_swap(machine):
     with pytest.raises(BackendError, match=r"CUDA up to 12\.2.*driver 580") as caught:
         open_device(0)
     remove, get = commands(str(caught.value))
-    assert set(remove[2:]) == set(CUDA_13) - {"numpy"} and get[1:] == install.EXTRAS["tensorrt-cu12"]
+    assert set(remove[2:]) == set(CUDA_13) - {"numpy"} and get[1:] == install.requirements("tensorrt-cu12")
     assert list(clashes({})) == [str(caught.value)]
 
 
@@ -163,7 +176,7 @@ def test_the_driver_is_asked_for_its_version(monkeypatch):
 @needs_pypi
 def test_the_cuda_12_extra_brings_no_cuda_13_package():
     # Only the small packages: pip would fetch the large ones whole, to read their metadata.
-    wanted = [text for text in install.EXTRAS["tensorrt-rtx-cu12"] if re.match("cuda|tensorrt", text)]
+    wanted = [text for text in install.requirements("tensorrt-rtx-cu12") if re.match("cuda|tensorrt", text)]
     command = [
         sys.executable,
         "-m",
