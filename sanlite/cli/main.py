@@ -2,15 +2,16 @@
 
 import importlib
 import io
+import os
+import re
 import sys
 from typing import Any
 
 import click
 
-import sanlite
-from sanlite import install
+from sanlite import __version__, install
 from sanlite.cli.signals import stop_by_exception
-from sanlite.errors import SanliteError
+from sanlite.errors import SanliteError, redact
 
 # The summaries stand here so that --help imports no command, and so neither torch nor a GPU runtime.
 COMMANDS = {
@@ -27,6 +28,7 @@ COMMANDS = {
     "doctor": "Show which backends work, and how to fix the rest.",
 }
 _EXTRAS = {"torch": "train", "safetensors": "train", "onnx": "onnx", "matplotlib": "eval"}
+_WORD = re.compile(r"[^\s(']\S*?(?=[).']*(\s|$))")  # without the quotes or brackets round it
 
 
 class Commands(click.Group):
@@ -43,33 +45,47 @@ class Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *args: Any, **options: Any) -> Any:
+        """Click itself ends quietly where the reader has left, as `head` does."""
+        sys.stdout = sys.stdout or _ClosedOutput()  # Python has None for a stream that the shell closed
+        sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the locale
         try:
-            with stop_by_exception():
-                return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # the reader left, as `head` does; click ends quietly
-        except (SanliteError, OSError) as error:
-            raise click.ClickException(one_line(error)) from error
-        except MemoryError as error:
-            raise click.ClickException("out of memory") from error
+            return super().main(*args, **options)
+        except (SanliteError, OSError, MemoryError) as error:
+            message = one_line(error)
         except ModuleNotFoundError as error:
             if error.name not in _EXTRAS:
                 raise
-            cure = install.cure(_EXTRAS[error.name])
-            raise click.ClickException(f"this command needs {error.name}; {cure}") from error
+            message = f"this command needs {error.name}; {install.cure(_EXTRAS[error.name])}"
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(1)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with stop_by_exception():
+                return super().invoke(ctx)
+        except click.UsageError as error:  # click quotes what it refuses, and a URL may hold a secret
+            message = _WORD.sub(lambda word: redact(word[0]), error.format_message())
+            raise click.UsageError(message, error.ctx) from None
+
+
+class _ClosedOutput(io.TextIOBase):
+    def write(self, text: str) -> int:
+        raise SanliteError("standard output is closed")
 
 
 def one_line(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory"
     if isinstance(error, OSError) and error.strerror:
         name = error.filename2 or error.filename  # a rename's second name is the one that the user gave
-        return f"{name}: {error.strerror}" if name else error.strerror
+        return f"{redact(name)}: {error.strerror}" if name else error.strerror
     return " ".join(line.strip() for line in str(error).splitlines())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.version_option(sanlite.__version__, prog_name="sanlite")
+@click.version_option(__version__, prog_name="sanlite")
 def main() -> None:
     """Fast facial landmarks for photos and video."""
