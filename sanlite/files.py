@@ -45,6 +45,15 @@ def claim_folder(path: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def take_turn(path: Path) -> Iterator[None]:
+    """Wait until no other thread or process is making `path`. In a read-only folder nobody waits."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(_lock(_lock_file(path.parent, _key(path)), path, wait=True))
+        yield
+
+
 def clear_partials(paths: Iterable[Path]) -> None:
     """Remove what killed runs left of these files, which must be this job's alone to write."""
     partials_in = lru_cache(maxsize=1)(_partials)
@@ -124,7 +133,8 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
     """An empty hidden folder that is removed on leaving, or after a kill by the next claim."""
     temporary = _beside(beside)
     try:
-        temporary.mkdir()
+        with _reported_as(beside, temporary):
+            temporary.mkdir()
         yield temporary
     finally:
         _remove(temporary)
@@ -134,23 +144,18 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
 def atomic_folder(path: StrPath) -> Iterator[Path]:
     """Claim `path` and yield an empty temporary folder. On success it replaces all of `path`."""
     final = Path(path).resolve()
-    with _reserved(final):
-        temporary, previous = _beside(final), _beside(final)
+    with _reserved(final), scratch_folder(final) as temporary:
+        with _reported_as(path, temporary):
+            yield temporary
+        previous = _beside(final)
         try:
-            with _reported_as(path, temporary):
-                temporary.mkdir()
-                yield temporary
-            try:
-                if final.is_dir():  # a rename cannot replace a folder that holds files
-                    final.rename(previous)
-                temporary.rename(final)
-            except BaseException:
-                if previous.exists() and not final.exists():
-                    previous.rename(final)
-                raise
-            _remove(previous)
+            if final.is_dir():  # a rename cannot replace a folder that holds files
+                final.rename(previous)
+            temporary.rename(final)
         finally:
-            _remove(temporary)
+            if previous.exists() and not final.exists():
+                previous.rename(final)
+        _remove(previous)
 
 
 @contextmanager
@@ -165,7 +170,7 @@ def _lock_file(folder: Path, key: str) -> Path:
 
 
 @contextmanager
-def _lock(path: Path, output: Path) -> Iterator[None]:
+def _lock(path: Path, output: Path, wait: bool = False) -> Iterator[None]:
     """Hold the lock file `path`. On leaving, remove it, and the folders made for it if they are empty."""
     with ExitStack() as stack:
         for folder in reversed(list(takewhile(lambda folder: not folder.exists(), path.parents))):
@@ -174,7 +179,7 @@ def _lock(path: Path, output: Path) -> Iterator[None]:
             make_parent(path)
             with _reported_as(output, path):
                 file = stack.enter_context(path.open("ab"))
-            if not _try_lock(file.fileno()):
+            if not _try_lock(file.fileno(), wait):
                 raise InputError(f"{output}: another job is writing it; wait for that, or give another name")
             with suppress(FileNotFoundError):  # the last holder may have removed the file that we opened
                 if os.path.samestat(os.fstat(file.fileno()), path.stat()):
@@ -187,17 +192,17 @@ def _lock(path: Path, output: Path) -> Iterator[None]:
             _remove(path)
 
 
-def _try_lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int, wait: bool = False) -> bool:
     """False if another holds the lock. A file system that has no locks lets every job through."""
     try:
         if sys.platform == "win32":
             import msvcrt
 
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            msvcrt.locking(descriptor, msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
         else:
             import fcntl
 
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return not isinstance(error, BlockingIOError | PermissionError)
     return True

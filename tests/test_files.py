@@ -1,5 +1,6 @@
 import errno
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from sanlite import BackendError, InputError
 from sanlite.errors import require
-from sanlite.files import FOLDER_LOCK, atomic, atomic_folder, claim, claim_folder
+from sanlite.files import FOLDER_LOCK, atomic, atomic_folder, claim, claim_folder, take_turn
 
 FAILURES = [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")]
 
@@ -94,6 +95,20 @@ def test_one_job_at_a_time_has_an_output_and_a_failed_one_leaves_nothing(tmp_pat
                 pass
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())
+
+
+def test_a_second_maker_waits_its_turn(tmp_path):
+    def second():
+        with take_turn(tmp_path / "engine"):
+            return (tmp_path / "engine").exists()
+
+    with ThreadPoolExecutor(1) as pool:
+        with take_turn(tmp_path / "engine"):
+            saw_it_made = pool.submit(second)
+            assert not wait([saw_it_made], timeout=0.1).done
+            (tmp_path / "engine").touch()
+        assert saw_it_made.result(timeout=30)
+    assert list(tmp_path.iterdir()) == [tmp_path / "engine"]
 
 
 def test_the_next_job_clears_the_folder_that_a_killed_one_left(tmp_path):
