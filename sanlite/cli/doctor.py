@@ -13,17 +13,18 @@ import sanlite
 from sanlite.assets import PORTRAIT
 from sanlite.backends.machine import hardware, versions
 from sanlite.cli.options import claim_output, finder_option
-from sanlite.errors import SanliteError, require
-from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare, refusal
+from sanlite.evaluation import doctor
+from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
 from sanlite.files import atomic
-from sanlite.model.bundle import open_bundle, open_finder
+from sanlite.model.bundle import DEFAULT_MODEL, open_bundle, open_finder, shipped
 from sanlite.pipeline.checks import check_model
 
 TIMED_SECONDS = 1.0
+_MODEL = "san-tiny" if "san-tiny" in shipped() else DEFAULT_MODEL
 
 
 @click.command()
-@click.option("--model", default="san-tiny", help="A shipped model, a bundle, or what `sanlite build` wrote.")
+@click.option("--model", default=_MODEL, help="A shipped model, a bundle, or what `sanlite build` wrote.")
 @click.option("--device", default="cuda", metavar="cuda:N", help="The GPU to try.")
 @finder_option
 @click.option(
@@ -34,10 +35,10 @@ TIMED_SECONDS = 1.0
 )
 @click.option("--overwrite", is_flag=True, help="Replace the report if it exists.")
 def command(model: str, device: str, finder: str | None, report: Path | None, overwrite: bool) -> None:
-    """Show what is installed, run each backend on the included portrait, and compare it with the CPU.
+    """Show what is installed, hold each backend against the CPU on the included portrait, and try video.
 
     With TensorRT and a GPU, this builds the engines that are missing. The status is 1 if the CPU does not
-    work, or a backend starts but gives wrong points; a backend that is not installed is no failure.
+    work, or a backend or video gives wrong results; what is not installed is no failure.
     """
     if not re.fullmatch(r"cuda(:[0-9]+)?", device):
         raise click.BadParameter("expected cuda or cuda:N", param_hint="--device")
@@ -63,31 +64,13 @@ def command(model: str, device: str, finder: str | None, report: Path | None, ov
         outcome = compare(attempt_apart(model, PORTRAIT, backend, where, "auto", *settings), reference)
         _show(outcomes, "auto" if backend == "auto" else f"{backend}, {where}", outcome)
     if (bundle.folder / "pipeline.engine").exists():
-        _show(outcomes, "pipeline.engine", attempt_apart(model, device, finder, run=_attempt_pipeline))
+        _show(outcomes, "pipeline.engine", attempt_apart(model, device, finder, run=doctor.attempt_pipeline))
+    _show(outcomes, "video", attempt_apart(run=doctor.attempt_video))
     if report:
-        about = {"name": bundle.meta.get("name"), "digest": bundle.digest}
+        about = {"name": bundle.name, "digest": bundle.digest}
         _write(report, outcomes, hardware=machine, versions=installed, clashes=clashing, model=about)
     if reference.state != "ok" or any(outcome.state == "FAILED" for outcome in outcomes.values()):
         raise SystemExit(1)
-
-
-def _attempt_pipeline(model: str, device: str, finder: str | None) -> Outcome:
-    """No Detector opens this engine, so one that was built without a GPU gets its check here."""
-    try:
-        require("onnx", "onnx")
-        from sanlite.export.engine import check_built
-
-        result = check_built(
-            open_bundle(model), open_finder(finder, model), int(device.partition(":")[2] or 0)
-        )
-    except SanliteError as error:
-        return refusal(error)
-    if not result:
-        return Outcome("unavailable", "it runs, but the test frame shows no face to check its points on")
-    detail = (
-        f"{result['check']['errors']['points']:.2f}% of eye distance from the same graph in fp32 on the CPU"
-    )
-    return Outcome("ok", detail, None, {"self_check": result["check"]})
 
 
 def _show(outcomes: dict[str, Outcome], label: str, outcome: Outcome) -> None:

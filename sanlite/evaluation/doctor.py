@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -11,14 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sanlite import install
-from sanlite.assets import PORTRAIT_BOX
+from sanlite.assets import PORTRAIT, PORTRAIT_BOX
 from sanlite.backends.tensorrt.selfcheck import LIMITS, SelfCheckError
 from sanlite.detector import Detector
-from sanlite.errors import SanliteError
+from sanlite.errors import SanliteError, require
 from sanlite.evaluation.latency import measure
 from sanlite.evaluation.metrics import MATCH_IOU, nme
 from sanlite.geometry import iou, tight_boxes
 from sanlite.image import read_image
+from sanlite.model.bundle import open_bundle, open_finder
+from sanlite.tracking.video import VideoReader, video_writer
 
 TOLERANCE = LIMITS["points"]  # percent of eye distance. Rounding stays far below it.
 REFERENCE = ("onnxruntime", "cpu", "fp32")
@@ -80,6 +83,39 @@ def attempt(
         return Outcome("FAILED", "it does not find the portrait's face", None, measured)
     detail = f"{took.name} on {took.device} in {took.precision}" + (f" with {isa}" if isa else "")
     return Outcome("ok", detail, faces.points, measured)
+
+
+def attempt_pipeline(model: str, device: str, finder: str | None) -> Outcome:
+    """No Detector opens this engine, so one that was built without a GPU gets its check here."""
+    index = int(device.partition(":")[2] or 0)
+    try:
+        require("onnx", "onnx")
+        from sanlite.export.engine import check_built
+
+        check = check_built(open_bundle(model), open_finder(finder, model), index).get("check")
+    except SanliteError as error:
+        return refusal(error)
+    if not check:
+        return Outcome("unavailable", "it runs, but the test frame shows no face to check its points on")
+    detail = f"{check['errors']['points']:.2f}% of eye distance from the same graph in fp32 on the CPU"
+    return Outcome("ok", detail, None, {"self_check": check})
+
+
+def attempt_video() -> Outcome:
+    """Write a few frames of the portrait as H.264, and read them back."""
+    try:
+        require("av", "video")
+    except SanliteError as error:
+        return refusal(error)
+    written = [read_image(PORTRAIT)[top : top + 128, 160:288].copy() for top in (0, 60, 120)]
+    with tempfile.TemporaryDirectory() as folder:
+        with video_writer(Path(folder, "clip.mp4"), 25) as write:
+            for frame in written:
+                write(frame)
+        read = [frame for _, frame in VideoReader(Path(folder, "clip.mp4"))]
+    if np.shape(read) != np.shape(written) or np.abs(np.subtract(read, written, dtype=int)).mean() > 10:
+        return Outcome("FAILED", "H.264 frames are not read as they were written; reinstall the av package")
+    return Outcome("ok", f"wrote and decoded {len(read)} frames of H.264")
 
 
 def attempt_apart(*arguments: Any, run: Callable[..., Outcome] = attempt) -> Outcome:

@@ -20,7 +20,7 @@ def states(output):
 
 @pytest.fixture
 def in_this_process(monkeypatch):
-    monkeypatch.setattr(cli, "attempt_apart", doctor.attempt)
+    monkeypatch.setattr(cli, "attempt_apart", lambda *arguments, run=doctor.attempt: run(*arguments))
 
 
 @pytest.mark.skipif(has_gpu(), reason="shows what happens without a GPU")
@@ -35,7 +35,7 @@ def test_without_a_gpu_each_gpu_backend_has_its_cure_on_screen_and_in_the_report
     result = CliRunner().invoke(main, ["doctor", "--report", str(path)])
     assert result.exit_code == 0 and f"numpy {np.__version__}" in result.output
     report = states(result.stdout)
-    assert report["auto"][0] == report["onnxruntime, cpu"][0] == "ok"
+    assert report["auto"][0] == report["onnxruntime, cpu"][0] == report["video"][0] == "ok"
     assert " on cpu in int8" in report["auto"][1]
     for backend in ("tensorrt", "torch", "onnxruntime"):
         state, detail = report[f"{backend}, cuda"]
@@ -45,9 +45,7 @@ def test_without_a_gpu_each_gpu_backend_has_its_cure_on_screen_and_in_the_report
     backends = written["backends"]
     assert {name: entry["state"] for name, entry in backends.items()} == {k: v[0] for k, v in report.items()}
     assert written["versions"]["numpy"] == np.__version__ and written["hardware"]["driver_cuda"] == "13.0"
-    for entry in (
-        entry for name, entry in backends.items() if entry["state"] == "ok" and name != "reference"
-    ):
+    for entry in (backends["onnxruntime, cpu"], backends["torch, cpu"], backends["auto"]):
         assert 0 <= entry["parity_percent"] < 1.5 and entry["latency"]["median_ms"] > 0
     if backends["native, cpu"]["state"] == "ok":
         assert backends["native, cpu"]["instruction_set"] == native.instruction_set()
@@ -59,13 +57,22 @@ def test_without_a_gpu_each_gpu_backend_has_its_cure_on_screen_and_in_the_report
 def test_a_backend_with_wrong_points_fails(monkeypatch, tiny, portrait):
     points = tiny.predict(portrait).points
 
-    def stand_in(model, image, backend, *settings):
-        return doctor.Outcome("ok", backend, points + (3 if backend == "tensorrt" else 0))
+    def stand_in(model=None, image=None, backend=None, *settings, run=None):
+        return doctor.Outcome("ok", str(backend), points + (3 if backend == "tensorrt" else 0))
 
     monkeypatch.setattr(cli, "attempt_apart", stand_in)
     result = CliRunner().invoke(main, ["doctor"])
     failed = [name for name, (state, _) in states(result.stdout).items() if state != "ok"]
     assert result.exit_code == 1 and failed == ["tensorrt, cuda"]
+
+
+def test_video_that_loses_a_frame_fails_and_a_missing_pyav_has_its_cure(monkeypatch):
+    reader = doctor.VideoReader
+    monkeypatch.setattr(doctor, "VideoReader", lambda path: list(reader(path))[1:])
+    assert doctor.attempt_video().state == "FAILED"
+    monkeypatch.setitem(sys.modules, "av", None)
+    state, detail, *_ = doctor.attempt_video()
+    assert state == "unavailable" and 'pip install "av>=' in detail
 
 
 class Crash:
