@@ -1,13 +1,13 @@
 """The agents as a backend. The search runs on the host, whichever runtime runs its networks."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
 from sanlite import geometry
 from sanlite.agents.observation import Pyramid
-from sanlite.agents.search import ArrayNetwork, open_search
+from sanlite.agents.search import ArrayNetwork, OpenNetwork, open_search
 from sanlite.backends.base import Located
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.host import HostBackend
@@ -17,26 +17,20 @@ from sanlite.model.bundle import Bundle
 _HALF_SCORE = 4.0  # the distance to the prior that scores one half
 
 
-class Runtime(NamedTuple):
-    """Networks that take and give host arrays."""
-
-    name: str
-    device: str
-    precision: str
-    finder: ArrayNetwork
-    open_network: Callable[[str], ArrayNetwork]
-    close: Callable[[], None] = lambda: None
-
-
 class AgentsBackend(HostBackend):
+    """`runtime` is the name, device and precision of the networks, which take and give host arrays."""
+
     one_pass = True
     paths: list[np.ndarray] | None = None  # if a list, it gets each crop's (K, T, 2) agent positions
 
-    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+    def __init__(
+        self, bundle: Bundle, runtime: Sequence[str], finder: ArrayNetwork, open_network: OpenNetwork
+    ) -> None:
         super().__init__(bundle)
-        self.name, self.device, self.precision, self._finder = runtime[:4]
-        self._close, self._process = runtime.close, ForkGuard()
-        self.search = open_search(bundle, runtime.open_network)
+        self.name, self.device, self.precision = runtime
+        self._finder, self._process = finder, ForkGuard()
+        self.search = open_search(bundle, open_network)
+        self.resources = ExitStack()  # what the networks hold on a GPU
 
     def run_finder(self, frames: np.ndarray) -> np.ndarray:
         self._check_process()
@@ -67,6 +61,6 @@ class AgentsBackend(HostBackend):
 
     def close(self) -> None:
         if not self._process.forked():  # a forked child has no use of its parent's GPU
-            self._close()
+            self.resources.close()
         self.search.networks.clear()
-        self._finder, self._close = lambda inputs: (), lambda: None
+        self._finder = lambda inputs: ()

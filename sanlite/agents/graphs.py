@@ -20,17 +20,17 @@ def agent_graph(bundle: Bundle, name: str, precision: str, target: str = "onnxru
     stored = bundle.read(f"{name}.onnx")
     if (precision, target) == ("fp32", "onnxruntime"):
         return stored
-    require("onnx", "export")
+    require("onnx", "onnx")
     from sanlite.export.graphs.derive import convert
     from sanlite.export.graphs.edit import Graph
     from sanlite.export.graphs.fold import fold
 
     ranges = json.loads(bundle.read(RANGES))[name] if precision == "int8" else {}
-    return convert(fold(Graph.read(stored)), bundle.meta, ranges, precision, "points", target).serialise()
+    return convert(fold(Graph.read(stored)), bundle, ranges, precision, "points", target).serialise()
 
 
 def network_names(bundle: Bundle) -> list[str]:
-    return Layout(bundle.meta["architecture"]).names()
+    return Layout(bundle.architecture).names()
 
 
 def needs_graphs(bundle: Bundle, calibrating: bool) -> bool:

@@ -15,7 +15,7 @@ from sanlite.agents.backend import AgentsBackend
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.image import load_image, on_host
-from sanlite.pipeline.checks import check_landmarks
+from sanlite.pipeline.checks import check_boxes, check_landmarks
 from sanlite.pipeline.pipeline import FrameCandidates
 
 _SHIFT = 4  # OpenCV's fraction bits, for positions between pixels
@@ -36,9 +36,8 @@ def draw_paths(
     recorder = copy.copy(backend)  # other threads may be using the Detector
     recorder.paths = []
     pipeline = replace(detector.pipeline, backend=recorder)
-    _, _, (faces,) = pipeline.detect(
-        [FrameCandidates(frame, detector.candidates(frame, boxes), boxes is not None)], wanted
-    )
+    candidates = pipeline.find(frame) if boxes is None else check_boxes(boxes, *frame.shape[:2])
+    _, _, (faces,) = pipeline.detect([FrameCandidates(frame, candidates, boxes is not None)], wanted)
     canvas = frame.copy()
     for face in faces:
         placement = face.candidate.placement

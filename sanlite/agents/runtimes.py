@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from sanlite.agents.backend import AgentsBackend, Runtime
+from sanlite.agents.backend import AgentsBackend
 from sanlite.agents.graphs import agent_graph
 from sanlite.agents.search import ArrayNetwork
 from sanlite.backends.onnxruntime.cpu import Session
@@ -23,7 +23,7 @@ def open_cpu(
         finds, searches = "int8" if finder.has(graphs.INT8_GRAPH) else "fp32", "fp32"
     find = partial(Session(graphs.variant(finder, finds), threads).run, None)
     networks = partial(cpu_network, bundle, precision=searches)
-    return AgentsBackend(bundle, Runtime("onnxruntime", "cpu", searches, find, networks))
+    return AgentsBackend(bundle, ("onnxruntime", "cpu", searches), find, networks)
 
 
 def open_gpu(
@@ -44,7 +44,7 @@ def open_gpu(
         return partial(CudaSession(agent_graph(bundle, name, precision), index).run, None)
 
     find = partial(CudaSession(graphs.variant(finder, precision), index).run, None)
-    return AgentsBackend(bundle, Runtime("onnxruntime", f"cuda:{index}", precision, find, network))
+    return AgentsBackend(bundle, ("onnxruntime", f"cuda:{index}", precision), find, network)
 
 
 def cpu_network(bundle: Bundle, name: str, precision: str = "fp32") -> ArrayNetwork:
@@ -60,6 +60,6 @@ def _on_torch(
     bundle: Bundle, finder: Bundle, index: int | None, precision: str, threads: int | None
 ) -> AgentsBackend:
     require("torch", "export" if index is None else "torch-gpu")
-    from sanlite.agents.torch import torch_runtime
+    from sanlite.agents.torch import open_torch
 
-    return AgentsBackend(bundle, torch_runtime(bundle, finder, index, precision, threads))
+    return open_torch(bundle, finder, index, precision, threads)

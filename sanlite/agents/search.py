@@ -13,6 +13,7 @@ from sanlite.model.bundle import META, Bundle
 
 # A network takes named inputs and gives its outputs, both in the order of `sanlite.agents.nets`.
 ArrayNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
+OpenNetwork = Callable[[str], ArrayNetwork]  # by its name
 
 _ANGLES = np.arange(8) * np.pi / 4
 DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)  # from east, clockwise on screen
@@ -102,11 +103,7 @@ class Search:
             feat = self.networks[network_name("feat", group)]
             outputs = feat({"patches": patches[:, FINE], "landmark": self._rows["feat"][landmark]})
             parts.append((*outputs, *self.networks[network_name(role, group)](inputs)))
-        return (
-            Observation(*parts[0])
-            if len(parts) == 1
-            else Observation(*map(np.concatenate, zip(*parts, strict=True)))
-        )
+        return Observation(*map(np.concatenate, zip(*parts, strict=True)))
 
     def find(self, pyramid: Pyramid, agents: Agents) -> SearchResult:
         """Both stages: from the mean shape, moved with the core, and then from that answer."""
@@ -155,12 +152,9 @@ class Search:
 
     def _direction(self, landmark: np.ndarray, feat: np.ndarray, coord: np.ndarray) -> np.ndarray:
         direction = np.empty(len(landmark), np.intp)
+        rows = self._rows["policy"][landmark]
         for group, part in self._by_group(landmark):
-            inputs = {
-                "feat": feat[part],
-                "coord": coord[part],
-                "landmark": self._rows["policy"][landmark[part]],
-            }
+            inputs = {"feat": feat[part], "coord": coord[part], "landmark": rows[part]}
             direction[part] = self.networks[network_name("policy", group)](inputs)[0].argmax(axis=1)
         return direction
 
@@ -170,11 +164,11 @@ class Search:
         return [(group, slice(first, end)) for group, (first, end) in spans if end > first]
 
 
-def open_search(bundle: Bundle, open_network: Callable[[str], ArrayNetwork]) -> Search:
+def open_search(bundle: Bundle, open_network: OpenNetwork) -> Search:
     """A bundle's search, on the networks that `open_network` gives by name."""
     try:
-        layout, schedule = Layout(bundle.meta["architecture"]), Schedule.from_meta(bundle.meta["search"])
-        count = bundle.meta["landmarks"]["count"]
+        layout, schedule = Layout(bundle.architecture), Schedule.from_meta(bundle.meta["search"])
+        count = bundle.landmarks.scheme.count
         shapes = {schedule.thresholds.shape, schedule.balances.shape}
         if shapes != {(STAGES, schedule.t_max + 1, count)} or schedule.t_max < 0 or layout.count != count:
             raise ValueError("its tables differ in length")

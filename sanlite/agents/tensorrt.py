@@ -1,13 +1,14 @@
 """The agents' networks as TensorRT engines, which the search calls with host arrays."""
 
 import threading
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sanlite.agents.backend import AgentsBackend, Runtime
+from sanlite.agents.backend import AgentsBackend
 from sanlite.agents.graphs import agent_graph, check_agent_graphs, network_names
 from sanlite.agents.layout import output_names
 from sanlite.backends.cuda.compile import default_cache_dir
@@ -78,10 +79,9 @@ class HostEngine:
     def _run(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         device, count = self._network.device, len(inputs[self._network.input])
         batch = 4 ** (((count - 1).bit_length() + 1) // 2)
-        padded = {name: np.zeros((batch, *array.shape[1:]), array.dtype) for name, array in inputs.items()}
+        padded = {name: np.resize(array, (batch, *array.shape[1:])) for name, array in inputs.items()}
         buffers, step = self._bind(padded)
         for name, array in padded.items():
-            array[:count] = inputs[name]
             device.upload(buffers[name].ptr, array)
         outputs = step.enqueue()
         results = [np.empty(outputs[name].shape, outputs[name].dtype) for name in self._outputs]
@@ -106,39 +106,30 @@ class HostEngine:
             self._network.device.free(buffer.ptr)
 
     def close(self) -> None:
-        while self._bound:
-            self._unbind_oldest()
-        self._network.close()
+        with self._lock, self._network.device.current():
+            while self._bound:
+                self._unbind_oldest()
+            self._network.close()
 
 
 def open_engines(
     bundle: Bundle, finder: Bundle, index: int, precision: str, cache_dir: Path | None
 ) -> AgentsBackend:
     """Loads or builds the finder's engine and each network's, and checks them."""
-    precision, library = resolve_precision(precision, bundle), open_library()
-    device, lock = open_device(index), threading.Lock()
-    engines = Engines(library, device, bundle.folder, cache_dir or default_cache_dir())
-    opened: list[HostEngine] = []
+    precision, library, lock = resolve_precision(precision, bundle), open_library(), threading.Lock()
+    with ExitStack() as stack:
+        device = stack.enter_context(open_device(index))
+        engines = Engines(library, device, bundle.folder, cache_dir or default_cache_dir())
 
-    def open_engine(spec: EngineSpec, outputs: tuple[str, ...]) -> HostEngine:
-        with device.current():
-            opened.append(HostEngine(engines.load_or_build(spec), outputs, lock))
-        return opened[-1]
+        def open_engine(spec: EngineSpec, outputs: tuple[str, ...]) -> HostEngine:
+            with device.current():
+                return stack.enter_context(closing(HostEngine(engines.load_or_build(spec), outputs, lock)))
 
-    def open_network(name: str) -> HostEngine:
-        return open_engine(AgentEngineSpec(bundle, precision, network=name), output_names(name))
+        def open_network(name: str) -> HostEngine:
+            return open_engine(AgentEngineSpec(bundle, precision, network=name), output_names(name))
 
-    def close() -> None:
-        with lock, device, device.current():
-            while opened:
-                opened.pop().close()
-
-    try:
         find = open_engine(EngineSpec(finder, precision), ("maps",))
-        runtime = Runtime("tensorrt", f"cuda:{index}", precision, find, open_network, close)
-        backend = AgentsBackend(bundle, runtime)
-    except BaseException:
-        close()
-        raise
+        backend = AgentsBackend(bundle, ("tensorrt", f"cuda:{index}", precision), find, open_network)
+        backend.resources = stack.pop_all()
     engines.prove(backend, bundle, finder)
     return backend

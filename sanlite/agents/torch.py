@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from sanlite.agents.backend import Runtime
+from sanlite.agents.backend import AgentsBackend
 from sanlite.agents.nets import AgentNets, on_arrays
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.torch.cpu import limited_threads
@@ -17,9 +17,9 @@ from sanlite.model.bundle import Bundle
 from sanlite.nets.load import load_net
 
 
-def torch_runtime(
+def open_torch(
     bundle: Bundle, finder: Bundle, index: int | None, precision: str, threads: int | None
-) -> Runtime:
+) -> AgentsBackend:
     if precision not in ("auto", "fp32"):
         raise BackendError(f"torch runs agents in fp32 only; for {precision} use backend='onnxruntime'")
     settings: Callable[[], AbstractContextManager[None]]
@@ -40,4 +40,4 @@ def torch_runtime(
 
     nets = cast(AgentNets, load_net(bundle)).to(device)
     find = partial(run, load_net(finder).to(device))
-    return Runtime("torch", device, "fp32", find, lambda name: partial(run, nets[name]))
+    return AgentsBackend(bundle, ("torch", device, "fp32"), find, lambda name: partial(run, nets[name]))

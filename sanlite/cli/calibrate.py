@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from sanlite.errors import InputError, require
+from sanlite.errors import InputError
 from sanlite.files import atomic_folder
 from sanlite.model.bundle import WEIGHTS, open_bundle, write_meta
+from sanlite.model.kinds import KINDS
 
 
 @click.command("calibrate")
@@ -27,12 +28,10 @@ from sanlite.model.bundle import WEIGHTS, open_bundle, write_meta
 def command(model: str, data: Path, out: Path, step_cost: float) -> None:
     """Write a copy of the agents MODEL, with its search schedules fitted on its validation faces."""
     bundle = open_bundle(model)
-    if bundle.kind != "agents":
-        raise InputError(f"{model} is of kind {bundle.kind!r}; only agents have schedules to calibrate")
+    if bundle.landmarks.kind is not KINDS["agents"]:
+        raise InputError(f"{model} is no agents model; only agents have schedules to calibrate")
     if out.exists():
         raise InputError(f"{out} exists; name a new folder")
-    for module in ("torch", "safetensors", "onnx"):
-        require(module, "train")
     from sanlite.agents.train.calibrate import calibrate
     from sanlite.agents.train.validation import read_held_out
 

@@ -32,7 +32,7 @@ def hook(hook_folder):
 
 def test_every_module_that_is_imported_by_name_is_listed(hook):
     parts = [part.partition(":")[0] for kind in KINDS.values() for part in kind if isinstance(part, str)]
-    names = [*parts, *MOVED.values(), *(f"cli.{name}" for name in COMMANDS), "backends.native._core"]
+    names = [*parts, *(f"cli.{name}" for name in COMMANDS), "backends.native._core"]
     assert {f"sanlite.{name}" for name in names} <= set(hook["hiddenimports"])
 
 
@@ -61,7 +61,7 @@ for model in ("san-tiny", "agents"):
     detector = sanlite.Detector(model, device="cpu")
     faces = detector.predict(PORTRAIT)
     print(detector.backend.name, *faces.points[0, 30])
-assert sanlite.pose.head_pose is sanlite.head_pose
+sanlite.head_pose(faces)
 """
 
 
