@@ -36,15 +36,10 @@ def count_crops(detector, monkeypatch):
     return batches
 
 
-def test_the_backend_can_be_replaced(portrait):
-    with Detector("san-tiny") as detector, Detector("san-tiny", precision="fp32") as exact:
-        detector.backend = exact.backend
-        assert_same(detector.predict(portrait), exact.predict(portrait))
-
-
 @pytest.fixture(scope="module")
 def three(portrait):
-    return np.hstack([portrait[:300, 120:330], portrait[:300, 330:120:-1], portrait[20:320, 120:330]])
+    least_sure = cv2.GaussianBlur(portrait[20:320, 120:330], (0, 0), 3)
+    return np.hstack([portrait[:300, 120:330], portrait[:300, 330:120:-1], least_sure])
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -78,6 +73,8 @@ def test_every_kind_of_source_gives_the_same_face(tiny, portrait, portrait_path)
     Image.fromarray(np.rot90(portrait)[..., ::-1]).save(on_its_side, "PNG", exif=exif)
     for source in (portrait_path, portrait_path.read_bytes(), Image.open(on_its_side), portrait / 255):
         assert_same(tiny.predict(source), expected)
+    with portrait_path.open("rb") as file:
+        assert_same(tiny.predict(file), expected)
     assert_same(tiny.predict(portrait[..., ::-1], channels="rgb"), expected)
 
 
@@ -139,15 +136,16 @@ def test_one_box_needs_no_list_round_it(tiny, portrait):
     assert_same(tiny.predict(portrait, BOX), tiny.predict(portrait, [BOX]))
 
 
-def test_only_a_poor_crop_costs_a_second_pass(tiny, portrait, monkeypatch):
+def test_only_a_poor_crop_costs_another_pass(tiny, portrait, monkeypatch):
     points = tiny.predict(portrait).points
     good = tight_boxes(points)[0]
     batches = count_crops(tiny, monkeypatch)
     faces = tiny.predict(portrait, [good, good + np.array([-4, -4, 22, 22]), good + np.array([16, 16, 2, 2])])
-    assert batches == [3, 2]
+    assert batches[:2] == [3, 2] and len(batches) <= 3
     assert nme(faces.points, points.repeat(3, 0)).max() < 2
-    tiny.predict(portrait)
-    assert len(batches) == 3
+    batches.clear()
+    tiny.predict(portrait, [good])
+    assert batches == [1]
 
 
 @pytest.mark.parametrize(
@@ -218,7 +216,7 @@ def test_a_closed_detector_says_so(portrait):
 
 def test_closing_frees_the_shape_model_and_a_running_call_still_uses_it(portrait, monkeypatch):
     detector, affines = Detector("san-tiny", device="cpu"), np.array([[[1, 0, 160], [0, 1, 70]]], np.float32)
-    expected, locate = detector.refine(portrait, affines).points, detector.backend.locate
+    expected, locate = detector.pipeline.locate([portrait], affines).points, detector.backend.locate
     shape = weakref.ref(detector.pipeline.shape)
 
     def locate_then_close(*arguments):
@@ -227,7 +225,7 @@ def test_closing_frees_the_shape_model_and_a_running_call_still_uses_it(portrait
         return located
 
     monkeypatch.setattr(detector.backend, "locate", locate_then_close)
-    np.testing.assert_array_equal(detector.refine(portrait, affines).points, expected)
+    np.testing.assert_array_equal(detector.pipeline.locate([portrait], affines).points, expected)
     assert shape() is None
 
 

@@ -10,11 +10,15 @@ import click
 
 from sanlite.backends.select import BACKENDS, PRECISIONS
 from sanlite.files import StrPath, claim
+from sanlite.model.bundle import DEFAULT_MODEL
 
+_MODELS = "san, san-tiny, san-open, agents"
 _COUNT = click.IntRange(min=1)
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "model": {"help": "san, san-tiny, agents, a bundle's folder, or what `sanlite build` wrote."},
-    "finder": {"metavar": "DIR", "help": "Your own face finder's bundle, in place of the shipped one."},
+    "model": {
+        "help": f"{_MODELS}, a bundle's folder, or what `sanlite build` wrote.  [default: {DEFAULT_MODEL}]"
+    },
+    "finder": {"metavar": "DIR", "help": "Your own face finder's bundle, in place of the model's."},
     "backend": {"type": click.Choice(BACKENDS), "default": "auto"},
     "device": {"default": "auto", "help": "auto, cpu, cuda or cuda:N."},
     "precision": {"type": click.Choice(PRECISIONS), "default": "auto"},

@@ -1,7 +1,5 @@
 """From whatever a caller holds to a frame; frame.py says what that is."""
 
-import io
-import os
 from functools import partial
 from typing import Any
 
@@ -10,7 +8,8 @@ from PIL import Image
 
 from sanlite.errors import InputError
 from sanlite.image.arrays import MAX_SIDE, YUV_LAYOUTS, from_array, from_device, from_video
-from sanlite.image.files import IMAGE_SUFFIXES, decode, from_pillow, read_image
+from sanlite.image.decoding import from_pillow
+from sanlite.image.files import IMAGE_SUFFIXES, is_encoded, read_image
 from sanlite.image.frame import DeviceFrame, Frame, YuvFrame, rearranged, to_bgr
 
 __all__ = [
@@ -25,7 +24,7 @@ __all__ = [
 ]
 
 _CHANNELS = ("bgr", "rgb", *YUV_LAYOUTS)
-_WANTED = "a path, encoded bytes, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4)"
+_WANTED = "a path, encoded bytes, an open file, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4)"
 
 on_host = to_bgr
 
@@ -42,10 +41,8 @@ def load_image(source: Any, channels: str = "bgr") -> Frame:
         return from_array(source, channels)
     if isinstance(source, YuvFrame | DeviceFrame):
         return source
-    if isinstance(source, str | os.PathLike):
+    if is_encoded(source):
         return read_image(source)
-    if isinstance(source, bytes | bytearray | memoryview):
-        return decode(io.BytesIO(source), f"the {len(source)} bytes given")
     if isinstance(source, Image.Image):
         return from_pillow(source, getattr(source, "filename", "") or "the PIL image")
     if type(source).__module__ == "av.video.frame":  # by name, since importing PyAV is slow

@@ -1,7 +1,5 @@
 """Arrays, camera buffers and a decoder's pictures give the same frame as the BGR array."""
 
-import io
-
 import cv2
 import numpy as np
 import pytest
@@ -93,7 +91,6 @@ def test_a_frame_is_not_copied(bgr):
         (Image.new("RGB", (0, 0)), "empty"),
         (np.zeros((1, 40_000), np.uint8), "40000x1; the limit is"),
         (["a.jpg"], "is a list; expected a path"),
-        (io.BytesIO(b"an upload"), "is a BytesIO; expected a path, encoded bytes"),
         (b"", "0 bytes given: empty"),
         ("missing.jpg", "cannot read missing.jpg: No such file"),
         (".", "cannot read .: Is a directory"),

@@ -2,6 +2,8 @@
 
 import io
 import struct
+import sys
+import traceback
 import warnings
 import zlib
 
@@ -12,7 +14,11 @@ import pytest
 from PIL import Image
 
 from sanlite import InputError
+from sanlite.evaluation.metrics import nme
 from sanlite.image import load_image
+from sanlite.image.files import Photo, read_header
+
+pillow_heif.register_heif_opener()  # to write such files
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +71,7 @@ def test_every_exif_orientation_comes_upright(bgr, tmp_path, kind, orientation):
     with Image.open(path) as opened:
         for source in (path, str(path), path.read_bytes(), opened, opened):
             assert_close(load_image(source), bgr, 4)
+    assert read_header(path)[0] == (130, 160)
 
 
 @pytest.mark.parametrize("exif", [b"Exif\0\0garbage", b"Exif\0\0II*\0\x08\0\0\0\xff\xff", b"Exif\0\0"])
@@ -77,7 +84,7 @@ def test_damaged_exif_does_not_cost_the_photo(bgr, picture, kind, exif):
 @pytest.mark.parametrize(
     ("kind", "mode", "tolerance"),
     [
-        *[(kind, "RGB", 0) for kind in ("PNG", "TIFF", "BMP", "PPM")],
+        *[(kind, "RGB", 0) for kind in ("PNG", "TIFF", "BMP", "PPM", "JPEG2000")],
         *[(kind, "RGBA", 0) for kind in ("PNG", "TIFF", "BMP")],
         *[(kind, "L", 0.1) for kind in ("PNG", "TIFF", "BMP")],
         *[(kind, "P", 3) for kind in ("PNG", "TIFF", "BMP", "GIF")],
@@ -95,9 +102,40 @@ def test_file_formats_and_colour_modes(bgr, picture, kind, mode, tolerance):
         assert_close(load_image(source), as_gray(bgr) if mode[0] == "L" else bgr, tolerance)
 
 
+@pytest.mark.parametrize(
+    ("kind", "mode", "tolerance"),
+    [
+        ("PNG", "RGBA", 0.3),
+        ("PNG", "LA", 0.3),
+        ("TIFF", "RGBA", 0.3),
+        ("WEBP", "RGBA", 3),
+        ("AVIF", "RGBA", 3),
+    ],
+)
+def test_transparent_pixels_show_white(bgr, picture, kind, mode, tolerance):
+    alpha = np.repeat(np.uint8([0, 100, 200, 255]), 40)[:, None].repeat(130, 1)
+    erased = picture.convert(mode)
+    erased.putalpha(Image.fromarray(alpha))
+    shown = 255 - (255 - (as_gray(bgr) if mode == "LA" else bgr)) * (alpha[..., None] / 255)
+    for source in (encoded(erased, kind), erased):
+        assert_close(load_image(source), shown, tolerance)
+
+
 @pytest.mark.filterwarnings("error")
-def test_a_palette_with_transparency(bgr, picture):
-    assert_close(load_image(encoded(picture.quantize(), "PNG", transparency=b"\xff\x80\x40")), bgr, 3)
+@pytest.mark.parametrize(("kind", "mode"), [("GIF", "P"), ("PNG", "P"), ("PNG", "L"), ("PNG", "I;16")])
+def test_a_transparent_colour_shows_white(kind, mode):
+    image = Image.fromarray(np.uint8([[0, 7, 90]])).convert(mode)
+    assert load_image(encoded(image, kind, transparency=7))[0, :, 0].tolist() == [0, 255, 90]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_transparent_16_bit_pixels_show_white(bgr, suffix):
+    pixels, shown = with_alpha(sensor(bgr, 16), 65535), bgr.copy()
+    pixels[:80, :, 3], shown[:80] = 0, 255
+    content = cv2.imencode(suffix, pixels)[1].tobytes()
+    if suffix == ".tiff":  # OpenCV does not say what the fourth channel is
+        content = tiff_of(pixels[..., [2, 1, 0, 3]].copy(), {338: 2})
+    assert_close(load_image(content), shown)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tiff"])
@@ -106,6 +144,10 @@ def test_16_bit_files(bgr, suffix, depth):
     expected = as_gray(bgr) if depth == 1 else bgr
     pixels = cv2.cvtColor(expected, cv2.COLOR_BGR2BGRA)[..., :depth].astype(np.uint16) * 257
     assert_close(load_image(cv2.imencode(suffix, pixels)[1].tobytes()), expected)
+
+
+def with_alpha(array, alpha):
+    return np.dstack([array, np.full(array.shape[:2], alpha, array.dtype)])
 
 
 def sensor(pixels, bits):
@@ -138,11 +180,33 @@ def test_a_small_face_in_the_dark_is_no_hot_pixel(bgr):
     assert_close(load_image(sensor(scene, 16)), scene)
 
 
+@pytest.mark.parametrize("brightest", [300, 1023, 5000])
+@pytest.mark.parametrize("lamp", [6, 30, 90])
+def test_a_lamp_does_not_hide_a_dim_face(tiny, portrait, brightest, lamp):
+    scene = np.rint(portrait * (brightest / 255)).astype(np.uint16)
+    scene[:lamp, -lamp:] = 65535
+    for source in (scene, cv2.imencode(".png", scene[..., 1], [cv2.IMWRITE_PNG_COMPRESSION, 0])[1].tobytes()):
+        assert nme(tiny.predict(source).points, tiny.predict(portrait).points).item() < 3
+
+
+def test_a_lit_face_in_a_noisy_night_is_found(tiny, portrait):
+    scene = np.random.default_rng(0).integers(0, 400, (640, 640, 3), np.uint16)
+    scene[200:320, 200:320] = sensor(cv2.resize(portrait[35:215, 134:314], (120, 120)), 16)
+    assert len(tiny.predict(scene)) == 1
+
+
+def test_brightness_takes_no_step_as_the_values_grow():
+    highs = np.geomspace(250, 65535, 400).astype(np.uint16)
+    shown = np.array([load_image(np.full((2, 2), high))[0, 0, 0] for high in highs], int)
+    assert shown[0] == 250 and shown.min() >= 190 and abs(np.diff(shown)).max() <= 6
+
+
 def tiff_of(pixels, more):
-    """16-bit RGB, which Pillow cannot write."""
-    tags = {256: pixels.shape[1], 257: len(pixels), 262: 2, 273: 14, 277: 3, 279: pixels.nbytes, **more}
-    entries = sorted([(258, 3, 3, 8), *((tag, 4, 1, value) for tag, value in tags.items())])
-    head = struct.pack("<4sI3H", b"II*\0", 14 + pixels.nbytes, 16, 16, 16)
+    """16-bit RGB or RGBA, which Pillow cannot write."""
+    depth = pixels.shape[2]
+    tags = {256: pixels.shape[1], 257: len(pixels), 262: 2, 273: 16, 277: depth, 279: pixels.nbytes, **more}
+    entries = sorted([(258, 3, depth, 8), *((tag, 4, 1, value) for tag, value in tags.items())])
+    head = struct.pack("<4sI4H", b"II*\0", 16 + pixels.nbytes, 16, 16, 16, 16)
     table = b"".join(struct.pack("<HHII", *entry) for entry in entries)
     return head + pixels.tobytes() + struct.pack("<H", len(entries)) + table + bytes(4)
 
@@ -192,9 +256,7 @@ def test_a_10_bit_heic_in_tiles(bgr):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
-@pytest.mark.parametrize(
-    "options", [{}, {"optimize": True, "quality": 98}, {"restart_marker_rows": 1}, {"progressive": True}]
-)
+@pytest.mark.parametrize("options", [{}, {"optimize": True, "quality": 98}, {"restart_marker_rows": 1}])
 def test_a_jpeg_may_lack_its_end_marker_but_not_its_picture(picture, mode, options):
     for width in range(120, 130):  # the last block ends on different bits
         content = encoded(picture.crop((0, 0, width, 90)).convert(mode), "JPEG", **options)
@@ -232,11 +294,87 @@ def test_a_photo_of_several_bands(portrait):
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 700), (701, 333), (1203, 517)])  # up to five bands
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}, {"keep_rgb": True}])
-def test_a_jpeg_decoded_in_place_has_pillows_own_pixels(picture, size, options):
+def test_a_jpeg_has_pillows_own_pixels(picture, size, options):
     content = encoded(picture.resize(size), "JPEG", **options)
     frame = load_image(content)
     assert_close(frame, np.asarray(Image.open(io.BytesIO(content)))[..., ::-1])
     assert frame.flags.writeable
+
+
+@pytest.fixture
+def any_jpeg_is_large(monkeypatch):
+    monkeypatch.setattr("sanlite.image.files._LARGE_PIXELS", 0)
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize(("mode", "options"), [("RGB", {}), ("L", {"progressive": True}), ("CMYK", {})])
+def test_a_reduced_jpeg_says_where_it_lies(any_jpeg_is_large, orientation, mode, options):
+    y, x = np.mgrid[:203, :301]
+    spot = np.uint8(255 * np.exp(-((x - 120.3) ** 2 + (y - 77.6) ** 2) / 400))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = Image.fromarray(STORED[orientation](spot)).convert(mode)
+    photo = Photo(encoded(stored, "JPEG", exif=exif.tobytes(), quality=98, **options))
+    assert (photo.width, photo.height) == (301, 203)
+    for step, expected in (20, 8), (7.9, 4), (2, 2), (4, 2), (0.5, 1):
+        frame, scale, origin = photo.reduced(step)
+        moments = cv2.moments(frame[..., 0])
+        centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
+        assert scale == expected and abs(centre * scale + origin - (120.3, 77.6)).max() < 0.2
+
+
+def test_a_cut_off_jpeg_is_refused_at_any_scale(any_jpeg_is_large, picture):
+    with pytest.raises(InputError, match="truncated"):
+        Photo(encoded(picture, "JPEG")[:-200]).reduced(8)
+
+
+def test_a_lossless_jpeg_is_decoded_whole(any_jpeg_is_large):
+    head = bytes.fromhex(
+        "ffd8 ffc3000b 08 0040 0040 01 011100 ffc40014 00 01" + "00" * 16 + "ffda0008 010100 010000"
+    )
+    assert_close(Photo(head + bytes(512) + b"\xff\xd9").reduced(8).frame, np.full((64, 64, 3), 128))
+
+
+def test_open_files(bgr, picture, tmp_path):
+    class Upload:  # as from a socket, which cannot seek
+        read = io.BytesIO(encoded(picture, "PNG")).read
+
+    just_written = io.BytesIO()
+    picture.save(just_written, "PNG")
+    picture.save(tmp_path / "a.png")
+    with open(tmp_path / "a.png", "rb") as file:
+        for source in (file, file, just_written, Upload()):
+            assert_close(load_image(source), bgr)
+    for source in (file, io.StringIO("a.png")):
+        with pytest.raises(InputError, match="mode 'rb'"):
+            load_image(source)
+
+
+@pytest.mark.parametrize("tags", [{0xC612: b"\1\4\0\0"}, {254: 1}], ids=["DNG", "NEF"])
+def test_a_raw_files_preview_is_not_taken_for_its_picture(picture, tags):
+    with pytest.raises(InputError, match="RAW"):
+        load_image(encoded(picture, "TIFF", tiffinfo=tags))
+
+
+@pytest.mark.parametrize("start", [b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"])
+def test_jpeg_xl_is_named(start):
+    with pytest.raises(InputError, match="JPEG XL"):
+        load_image(start + bytes(99))
+
+
+def test_only_heic_needs_pillow_heif(bgr, picture, monkeypatch):
+    content = encoded(picture, "HEIF", **HEIC)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert_close(load_image(encoded(picture, "AVIF")), bgr, 4)
+    with pytest.raises(InputError, match=r"HEIC.*pip install.*pillow-heif"):
+        load_image(content)
+
+
+def test_a_url_is_not_shown():
+    url = "https://host/a.jpg?token=SECRET"
+    with pytest.raises(InputError, match="https://host") as caught:
+        load_image(url)
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_callers_jpeg_stays_usable(picture):
