@@ -13,6 +13,7 @@ from sanlite.errors import InputError
 from sanlite.faces import Faces
 from sanlite.geometry import crop
 from sanlite.image import load_image
+from sanlite.image.frame import to_bgr
 from sanlite.schemes import IBUG68, WFLW_TO_68
 
 # Where ArcFace's recognisers expect the five points in a 112-pixel crop. Some take its middle 96 columns.
@@ -50,6 +51,7 @@ def align(
     template: _Template = ...,
     *,
     padding: float | None = ...,
+    channels: str = ...,
     return_matrices: Literal[False] = ...,
 ) -> np.ndarray: ...
 @overload
@@ -60,6 +62,7 @@ def align(
     template: _Template = ...,
     *,
     padding: float | None = ...,
+    channels: str = ...,
     return_matrices: Literal[True],
 ) -> tuple[np.ndarray, np.ndarray]: ...
 def align(
@@ -69,17 +72,20 @@ def align(
     template: _Template = None,
     *,
     padding: float | None = None,
+    channels: str = "bgr",
     return_matrices: bool = False,
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """(..., height, width, 3) uint8 crops, one a face, black outside the image.
 
     Args:
-        image: What `Detector.predict` takes, in host memory. An array keeps its channel order.
+        image: What `Detector.predict` takes, in host memory.
         faces: `Faces`, or (..., K, 2) points. Five points are taken as those of `five_points`.
         size: The crop's side, or its width and height.
         template: Where the five points belong, as (5, 2) pixels of the crop. By default ArcFace's, scaled and
             centred. "dlib" gives the framing of dlib's `get_face_chip`.
         padding: For "dlib": the border round the face, as a share of its size. By default 0.25.
+        channels: The layout of an array, as for `Detector.predict`. The crops are RGB if it is "rgb", and
+            else BGR, also from a file or a PIL image.
         return_matrices: Also return the (..., 2, 3) matrices from the image's pixels to each crop's.
     """
     width, height = _width_and_height(size)
@@ -91,15 +97,14 @@ def align(
         raise InputError("padding goes with template='dlib'; with another template, move its points")
     else:
         affines = _five_point_affines(faces, width, height, template)
-    frame = load_image(image)
-    if not isinstance(frame, np.ndarray):
-        raise InputError("cannot align an image in GPU memory; copy it to the host first")
+    frame = to_bgr(load_image(image, channels), "align")
 
     crops = np.empty((*affines.shape[:-2], height, width, 3), np.uint8)
     matrices = np.empty_like(affines)
     for row in np.ndindex(affines.shape[:-2]):
         crops[row] = crop(frame, affines[row].astype(np.float32), width, height)
         matrices[row] = cv2.invertAffineTransform(affines[row])
+    crops = crops[..., ::-1].copy() if channels == "rgb" else crops
     return (crops, matrices) if return_matrices else crops
 
 

@@ -1,4 +1,4 @@
-"""The readout: a small network in a bundle, from a face's points to its pose, gaze, depth and expressions."""
+"""The readout: a small network in a bundle, from a face's points to its gaze, depth and expressions."""
 
 import io
 import zipfile
@@ -12,11 +12,10 @@ from sanlite.model.bundle import MODELS, Bundle, open_bundle
 
 READOUT = "readout.npz"
 LAYERS = 3
-POSE, GAZE = slice(0, 3), slice(3, 5)  # of the network's outputs; depth and expressions follow
+GAZE = slice(0, 2)  # of the network's outputs; depth and expressions follow
 
 
 class Outputs(NamedTuple):
-    pose: np.ndarray  # (N, 3) yaw, pitch and roll in degrees
     gaze: np.ndarray  # (N, 2) yaw and pitch in degrees
     depth: np.ndarray  # (N, K) in pixels
     expressions: np.ndarray  # (N, len(names)) in 0..1
@@ -42,11 +41,9 @@ class Readout(NamedTuple):
             values = np.maximum(values @ weights + bias, 0)
         values = values @ self.weights[-1] + self.biases[-1]
         size, depth = np.abs(turn), self.depth
-        pose = values[:, POSE]
-        pose[:, 2:] = (pose[:, 2:] + np.angle(turn, deg=True) + 180) % 360 - 180
         # Pitch is up and y is down, so gaze turns the other way than the points.
         gaze = (values[:, GAZE].copy().view(np.complex64) * (size / turn)).view(np.float32)
-        return Outputs(pose, gaze, values[:, depth] * size, values[:, depth.stop :].clip(0, 1))
+        return Outputs(gaze, values[:, depth] * size, values[:, depth.stop :].clip(0, 1))
 
 
 def upright(points: np.ndarray, template: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
