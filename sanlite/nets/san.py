@@ -40,7 +40,7 @@ class SAN(nn.Module):
 
     The architecture record holds:
         landmarks: K.
-        pupils: Whether two more heatmaps follow.
+        pupils: Whether the last stage gives two more heatmaps.
         streams: "original", "aggregate" or both. The aggregate brings the generators.
         trunk, stages: Their widths; see the recipes.
     """
@@ -51,7 +51,8 @@ class SAN(nn.Module):
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
-        self.landmarks: int = architecture["landmarks"] + 2 * architecture.get("pupils", False)
+        self.landmarks: int = architecture["landmarks"]
+        self.outputs: int = self.landmarks + 2 * architecture.get("pupils", False)
         self.streams = tuple(architecture["streams"])
         if self.streams not in (STREAMS, STREAMS[:1], STREAMS[1:]):
             raise InputError(
@@ -71,8 +72,9 @@ class SAN(nn.Module):
         if "transformer" in trunk:
             self.features = WithTransformer(self.features, width, trunk["transformer"])
         inputs = self._stage_inputs(width, self.landmarks, len(stages))
+        outputs = [self.landmarks] * (len(stages) - 1) + [self.outputs]
         self.stages = nn.ModuleList(
-            Stage(count, self.landmarks, **stage) for count, stage in zip(inputs, stages, strict=True)
+            Stage(first, last, **stage) for first, last, stage in zip(inputs, outputs, stages, strict=True)
         )
         if architecture.get("face_head", True):
             self.face_stage = max(range(len(stages)), key=lambda i: (len(stages[i]["widths"]), i))

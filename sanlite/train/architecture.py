@@ -33,6 +33,7 @@ class _Model:
     trunk: dict[str, Any] = field(default_factory=dict)
     stages: list[Any] = field(default_factory=list)
     face_head: bool = True
+    pupils: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,21 @@ def pixel_grid(size: int, device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(line, line, indexing="xy"), dim=-1).view(1, -1, 2)
 
 
+def picture_grid(transforms: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Where each pixel of square crops lies in its picture: x and y, each (N, size, size)."""
+    line = torch.arange(size, device=transforms.device)
+    a, b, left, c, d, top = transforms.flatten(1)[..., None, None].unbind(1)
+    return a * line + (b * line[:, None] + left), c * line + (d * line[:, None] + top)
+
+
 def as_pixels(images: Tensor) -> Tensor:
     """Float (N, 3, H, W) in 0..1 as the networks take it: uint8 (N, H, W, 3)."""
     return (images * 255 + 0.5).clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+
+def _repeating_crop(picture: np.ndarray, affine: np.ndarray, width: int, height: int) -> np.ndarray:
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(picture, affine, (width, height), None, flags, cv2.BORDER_REPLICATE)
 
 
 class Bank:
@@ -66,19 +78,17 @@ class Bank:
         self.words = torch.from_numpy(words.view(np.int32)[:, 0]).to(self.device)
         self.starts = torch.from_numpy(starts[:-1]).to(self.device)
 
-    def sample(self, ids: Tensor, transforms: Tensor, size: int) -> Tensor:
-        """Bilinear crops, float (N, 3, size, size) in 0..1, black outside their pictures."""
+    def sample(self, ids: Tensor, transforms: Tensor, size: int, repeat: bool = False) -> Tensor:
+        """Bilinear crops, float (N, 3, size, size) in 0..1. Outside is black, or the edge repeated."""
         if self.pictures is not None:
             pairs = zip(ids.tolist(), transforms.float().numpy(), strict=True)
-            crops = np.stack(
-                [crop(self.pictures[index], transform, size, size) for index, transform in pairs]
-            )
+            cut = _repeating_crop if repeat else crop
+            crops = np.stack([cut(self.pictures[index], transform, size, size) for index, transform in pairs])
             return torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous() / 255
-        line = torch.arange(size, device=self.device)
-        a, b, left, c, d, top = transforms.flatten(1)[..., None, None].unbind(1)
+        x, y = picture_grid(transforms, size)
         width, height = self.sizes[ids][..., None, None].unbind(1)
-        x = torch.minimum((a * line + (b * line[:, None] + left + 1)).clamp_(min=0), width + 1.0)
-        y = torch.minimum((c * line + (d * line[:, None] + top + 1)).clamp_(min=0), height + 1.0)
+        x = torch.minimum((x + 1).clamp_(min=int(repeat)), width + float(not repeat))
+        y = torch.minimum((y + 1).clamp_(min=int(repeat)), height + float(not repeat))
         first = self.starts[ids, None, None] + y.long() * (width + 3) + x.long()
         below = first + (width + 3)
         across, down = x.frac_()[:, None], y.frac_()[:, None]

@@ -21,6 +21,10 @@ from sanlite.train.task import resolve
 
 VALIDATION_PERCENT = 6
 LARGEST_SCENE = 640
+OPEN_LABELS = "labels.npz"
+PUPILS = " with pupils"
+# FairFace's pictures are aligned, so this is about a face detector's box in one that has no points.
+ALIGNED_BOX = np.array([11, -12, 133, 142], np.float32)
 
 # What crops and turned copies of one photo have in common: a Flickr id (AFW, HELEN, 300W-LP) or a WIDER name.
 _PHOTO = re.compile(r"\d{4,}|\d{1,2}_\D+_\d+_\d+")
@@ -91,17 +95,61 @@ def read_label_file(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _read(path: Path, scheme: Scheme, data: Path) -> list[Face]:
-    count = scheme.count
     if path.suffix != ".npz":
-        return [_face(annotation, scheme) for annotation in read_annotations(path)]
+        return [_face(annotation, scheme) for annotation in read_source(path)]
     images, points, boxes = read_label_file(path)
-    if points.shape[2] != count:
-        raise InputError(f"{path}: has {points.shape[2]} landmarks, and the recipe's model has {count}")
-    visible = np.ones((2, count), bool)
     return [
-        Face(data / str(image), both, visible, None if np.isnan(box[0]) else box)
+        Face(
+            data / str(image),
+            *_fitted(both, np.isfinite(both).all(2), scheme, path),
+            None if np.isnan(box[0]) else box,
+        )
         for image, both, box in zip(images, points, boxes, strict=True)
     ]
+
+
+def read_source(path: Path) -> list[Annotation]:
+    """Annotations in any format, or a folder of faces that a `labels.npz` beside it describes."""
+    table = path.with_name(OPEN_LABELS)
+    if not (path.is_dir() and table.is_file()):
+        return read_annotations(path)
+    with np.load(table) as labels:
+        own = np.char.startswith(labels["image"], f"{path.name}/")
+        images, points = labels["image"][own], labels["points"][own, :, :2].astype(np.float32)
+    return [
+        Annotation(path.parent / image, points=face)
+        if np.isfinite(face).all()
+        else Annotation(path.parent / image, box=ALIGNED_BOX)
+        for image, face in zip(images.tolist(), points, strict=True)
+    ]
+
+
+def with_pupils(scheme: Scheme) -> Scheme:
+    """The points that a network with pupils gives: the scheme's, then the right pupil and the left."""
+    right, left = scheme.count, scheme.count + 1
+    regions = scheme.regions | {"right_pupil": (right,), "left_pupil": (left,)}
+    mirror = scheme.mirror and (*scheme.mirror, left, right)
+    return Scheme(scheme.name + PUPILS, scheme.count + 2, scheme.eyes, mirror, regions)
+
+
+def _fitted(
+    points: np.ndarray, visible: np.ndarray, scheme: Scheme, where: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    """(..., K, 2) labels as the scheme's: pupils are dropped, or added as unlabelled."""
+    given, count = points.shape[-2], scheme.count
+    if given == 98 and scheme.name.startswith(IBUG68.name):
+        order = [*WFLW_TO_68, 96, 97][:count]
+    elif given == count or (given == 70 and scheme is IBUG68):
+        order = list(range(count))
+    elif given == count - 2 and scheme.name.endswith(PUPILS):
+        order = [*range(given), 0, 0]
+        visible = np.concatenate([visible, np.zeros_like(visible[..., :2])], axis=-1)
+        return points[..., order, :], visible
+    else:
+        count -= 2 * scheme.name.endswith(PUPILS)
+        raise InputError(f"{where}: has {given} landmarks, and the recipe's model has {count}")
+    # A point with no place takes the first one's, which leaves the face's box as it is.
+    return np.where(np.isfinite(points), points, points[..., :1, :])[..., order, :], visible[..., order]
 
 
 def _face(annotation: Annotation, scheme: Scheme) -> Face:
@@ -109,12 +157,7 @@ def _face(annotation: Annotation, scheme: Scheme) -> Face:
     if points is None:
         return Face(annotation.image, None, None, annotation.box)
     visible = np.ones(len(points), bool) if annotation.visible is None else annotation.visible
-    if len(points) == 98 and scheme is IBUG68:
-        points, visible = points[list(WFLW_TO_68)], visible[list(WFLW_TO_68)]
-    if len(points) != count:
-        raise InputError(
-            f"{annotation.image}: has {len(points)} landmarks, and the recipe's model has {count}"
-        )
+    points, visible = _fitted(points, visible, scheme, annotation.image)
     both = [list(range(count)), list(scheme.mirror or range(count))]
     # A box beside landmarks is of an unknown kind, so it is not taken for the finder's.
     return Face(annotation.image, points[both], visible[both], None)

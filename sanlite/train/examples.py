@@ -19,6 +19,7 @@ from sanlite.train.data import Face, held_out_photos, shrink
 # The tight square of the landmarks inside a WIDER-style box: how far down its centre lies, in box heights,
 # and its side over sqrt(width * height). They are the default for a finder's bundle.
 LANDMARK_BOX = {"shift": 0.1, "scale": 0.89}
+VALIDATION = "validation"  # a source of this name is never trained on
 WHOLE = 512  # a picture up to this size is kept whole; from a larger one each face is cut
 MARGIN = 0.75  # of the face, on each side of a cut
 
@@ -46,7 +47,7 @@ class Row:
         return (points + 0.5) * self.scale - 0.5 - self.origin
 
 
-def _extent(face: Face) -> np.ndarray:
+def extent(face: Face) -> np.ndarray:
     return tight_boxes(face.points[0]) if face.points is not None else landmark_boxes(np.asarray(face.box))
 
 
@@ -66,7 +67,7 @@ def load_rows(sources: Mapping[str, Sequence[Face]], largest: int) -> list[Row]:
 
 
 def _cut(source: str, face: Face, image: np.ndarray, largest: int) -> Row:
-    box = _extent(face)
+    box = extent(face)
     side, size = (box[2:] - box[:2]).max(), np.array(image.shape[1::-1])
     if side <= 0 or (box[:2] >= size).any() or (box[2:] <= 0).any():
         raise InputError(f"{face.image}: the face at {box.round().tolist()} is empty or outside the image")
@@ -91,20 +92,47 @@ class Sampler:
 
 
 def mix_sampler(
-    sources: np.ndarray, usable: np.ndarray, mix: Mapping[str, float], device: torch.device
+    sources: np.ndarray,
+    usable: np.ndarray,
+    mix: Mapping[str, float],
+    device: torch.device,
+    kinds: Mapping[str, np.ndarray] = {},
 ) -> Sampler:
-    """Each named source gets its share of a batch. With no mix, all usable rows are equally likely."""
+    """Each named source gets its share of a batch. With no mix, all usable rows are equally likely.
+
+    A name such as "faces/turned" stands for the rows of a source that one of `kinds` marks.
+    """
     weights = np.zeros(len(sources)) if mix else usable.astype(float)
     for name, share in mix.items():
-        members = (sources == name) & usable
+        source, _, kind = name.rpartition("/")
+        members = usable & (
+            (sources == source) & kinds[kind] if source and kind in kinds else sources == name
+        )
         if share and not members.any():
             raise InputError(
                 f"the mix names {name!r}, but only {sorted(set(sources[usable].tolist()))} have examples"
             )
-        weights[members] = share / max(members.sum(), 1)
+        weights[members] += share / max(members.sum(), 1)
     if not weights.sum() > 0:
         raise InputError("nothing is left to train on once the validation photos are held out")
     return Sampler(torch.from_numpy(weights).to(device))
+
+
+def _rare_faces(points: np.ndarray, visible: np.ndarray) -> dict[str, np.ndarray]:
+    """Which faces, in 300-W's scheme, are of the kinds that a set has too few of."""
+
+    def apart(first: int, second: int) -> np.ndarray:
+        return np.linalg.norm(points[:, first] - points[:, second], axis=1)
+
+    lids = (apart(37, 41) + apart(38, 40) + apart(43, 47) + apart(44, 46)) / 2
+    eyes, cheeks = apart(36, 39) + apart(42, 45), (apart(30, 2), apart(30, 14))
+    kinds = {
+        "shut-eyes": lids < 0.07 * eyes,
+        "narrow-eyes": lids < 0.2 * eyes,
+        "wide-mouths": apart(62, 66) > 0.25 * apart(36, 45),
+        "turned": np.maximum(*cheeks) > 4 * np.minimum(*cheeks),
+    }
+    return {kind: members & visible[:, :68].all(1) for kind, members in kinds.items()}
 
 
 class Examples:
@@ -116,7 +144,7 @@ class Examples:
         tight: (N, 4) the landmarks' box, or where a detector's box says that it is.
         found: (N, 4) the same as the finder would give it, where that is known.
         is_face: (N,) False for background.
-        validation: The held-out rows of the first source.
+        validation: The rows of the source "validation", or else the held-out ones of the first.
     """
 
     def __init__(self, rows: Sequence[Row], count: int, device: torch.device) -> None:
@@ -130,7 +158,7 @@ class Examples:
         tight, found = np.zeros((2, len(rows), 4), np.float32)
         for index, row in enumerate(rows):
             face = row.face
-            tight[index] = found[index] = row.place(_extent(face).reshape(2, 2)).ravel()
+            tight[index] = found[index] = row.place(extent(face).reshape(2, 2)).ravel()
             if face.points is not None:
                 points[index], visible[index] = row.place(face.points), face.visible
                 if face.box is not None:
@@ -141,10 +169,12 @@ class Examples:
         self.picture = torch.tensor([order[id(row.picture)] for row in rows], device=device)
         self.is_face = torch.tensor([row.is_face for row in rows], device=device)
         self.sources = np.array([row.source for row in rows])
-        first = self.sources == self.sources[0]
-        self.held_out = held_out_photos([row.face.image for row in rows], first)
-        self.validation = torch.from_numpy(np.flatnonzero(first & self.held_out)).to(device)
+        first, apart = self.sources == self.sources[0], self.sources == VALIDATION
+        self.held_out = held_out_photos([row.face.image for row in rows], first) | apart
+        measured = apart if apart.any() else first & self.held_out
+        self.validation = torch.from_numpy(np.flatnonzero(measured)).to(device)
+        self.kinds = _rare_faces(points[:, 0], visible[:, 0]) if count in (68, 70) else {}
 
     def sampler(self, mix: Mapping[str, float]) -> Sampler:
         """Draws training rows."""
-        return mix_sampler(self.sources, ~self.held_out, mix, self.device)
+        return mix_sampler(self.sources, ~self.held_out, mix, self.device, self.kinds)

@@ -12,7 +12,7 @@ from sanlite.train.examples import Examples, Sampler
 
 # Where shut lids meet, from a model's upper lid (0) to its lower (1). The lashes lie nearer the lower.
 SEAM = 0.6
-NARROW = 0.17  # the mean gap between an eye's lids, over its width
+SHUT = 0.08  # the mean gap between an eye's lids, over its width
 # The ellipse that a pasted eye fills, in eye widths: its radii, and how far above the corners its centre is.
 RADII, RAISED = (0.9, 0.58), 0.06
 SOLID = 0.65  # the share of those radii inside which nothing of the old eye shows
@@ -23,6 +23,7 @@ class Eye(NamedTuple):
 
     first: int
     length: int
+    pupil: int | None
 
     @property
     def points(self) -> slice:
@@ -35,6 +36,14 @@ class Eye(NamedTuple):
 
     def corners(self, points: Tensor) -> tuple[Tensor, Tensor]:
         return points[:, self.first], points[:, self.first + self.length // 2]
+
+    def openness(self, points: Tensor) -> Tensor:
+        """(N,) from (N, K, 2) points: the mean gap between the lids, over the eye's width."""
+        gap, width = (
+            torch.sub(*self.lids(points)).norm(dim=2).mean(1),
+            torch.sub(*self.corners(points)).norm(dim=1),
+        )
+        return gap / width.clamp(min=1e-6)
 
 
 class Donors(NamedTuple):
@@ -50,24 +59,28 @@ def eyes_of(scheme: Scheme) -> list[Eye]:
     for contour in contours:
         if len(contour) < 4 or len(contour) % 2 or contour != tuple(range(contour[0], contour[-1] + 1)):
             raise InputError(f"training on shut eyes needs eyelids numbered in order, unlike {scheme.name}'s")
-    return [Eye(contour[0], len(contour)) for contour in contours]
+    pupils = [scheme.regions.get(name, (None,))[0] for name in ("right_pupil", "left_pupil")]
+    return [Eye(contour[0], len(contour), pupil) for contour, pupil in zip(contours, pupils, strict=True)]
 
 
-def close_lids(points: Tensor, eyes: list[Eye]) -> Tensor:
-    """(N, K, 2) points with each eye's lids moved together."""
+def close_lids(points: Tensor, shut: Tensor, eyes: list[Eye]) -> Tensor:
+    """(N, K, 2) points, with the lids moved together in each eye that (N, 2) `shut` marks."""
     points = points.clone()
-    for eye in eyes:
+    for eye, rows in zip(eyes, shut.unbind(1), strict=True):
         seam = torch.lerp(*eye.lids(points), SEAM)
         left, right = (corner[:, None] for corner in eye.corners(points))
-        points[:, eye.points] = torch.cat([left, seam, right, seam.flip(1)], dim=1)
+        points[rows, eye.points] = torch.cat([left, seam, right, seam.flip(1)], dim=1)[rows]
     return points
 
 
-def has_narrow_eye(points: Tensor, eyes: list[Eye]) -> Tensor:
-    """(N,) from (N, K, 2) points: whether either eye squints, looks down or is shut."""
-    gaps = torch.stack([torch.sub(*eye.lids(points)).norm(dim=2).mean(1) for eye in eyes])
-    widths = torch.stack([torch.sub(*eye.corners(points)).norm(dim=1) for eye in eyes])
-    return (gaps < NARROW * widths).any(0)
+def hidden_points(points: Tensor, dark_glasses: Tensor, eyes: list[Eye]) -> Tensor:
+    """(N, K): the eyes behind dark glasses, and the pupils behind those or behind shut lids."""
+    hidden = torch.zeros_like(points[..., 0], dtype=torch.bool)
+    for eye in eyes:
+        hidden[:, eye.points] = dark_glasses[:, None]
+        if eye.pupil is not None:
+            hidden[:, eye.pupil] = dark_glasses | (eye.openness(points) < SHUT)
+    return hidden
 
 
 def gap_error(offsets: Tensor, visible: Tensor, eyes: list[Eye]) -> Tensor:
@@ -79,7 +92,7 @@ def gap_error(offsets: Tensor, visible: Tensor, eyes: list[Eye]) -> Tensor:
 
 def swap_eyes(
     images: Tensor, points: Tensor, visible: Tensor, examples: Examples, donors: Donors
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Give each crop one or both eyes of a donor, with their labels.
 
     This makes winks, and parts an eye's state from all else about the set that it came from.
@@ -89,8 +102,10 @@ def swap_eyes(
     flips, kind = torch.rand(2, count, device=images.device)
     mirrored = (flips < 0.5).long()
     theirs, known = examples.points[rows, mirrored], examples.visible[rows, mirrored]
-    points, grid = points.clone(), pixel_grid(size, images.device)
-    frames = zip(_frames(points, eyes, 1), _frames(theirs, eyes, 1 - 2 * mirrored[:, None]), strict=True)
+    points, visible, grid = points.clone(), visible.clone(), pixel_grid(size, images.device)
+    frames = zip(
+        eye_frames(points, eyes, 1), eye_frames(theirs, eyes, 1 - 2 * mirrored[:, None]), strict=True
+    )
     for eye, (own, given), chosen in zip(eyes, frames, (kind < 0.7, kind > 0.3), strict=True):
         chosen = chosen & visible[:, eye.points].all(1) & known[:, eye.points].all(1)
         to_donor = _through(own, given)
@@ -101,12 +116,15 @@ def swap_eyes(
         rim = opacity * (1 - opacity)  # skin in both pictures, so it says how their colours differ
         wanted, present = ((each * rim).sum((2, 3), keepdim=True) + 1e-3 for each in (images, patch))
         images = images.lerp((patch * (wanted / present)).clamp(max=1), opacity)
-        moved = to_crop(to_donor, theirs[:, eye.points])
-        points[:, eye.points] = torch.where(chosen[:, None, None], moved, points[:, eye.points])
-    return images, points
+        for part in [eye.points] + ([] if eye.pupil is None else [slice(eye.pupil, eye.pupil + 1)]):
+            points[:, part] = torch.where(
+                chosen[:, None, None], to_crop(to_donor, theirs[:, part]), points[:, part]
+            )
+            visible[:, part] = torch.where(chosen[:, None], known[:, part], visible[:, part])
+    return images, points, visible
 
 
-def _frames(points: Tensor, eyes: list[Eye], handedness: Tensor | int) -> list[Tensor]:
+def eye_frames(points: Tensor, eyes: list[Eye], handedness: Tensor | int) -> list[Tensor]:
     """For each eye, (N, 2, 3) transforms from its own coordinates, which put its corners at x = -0.5 and 0.5.
 
     The unit of y is the wider eye's width, since a turn of the head makes an eye narrower but no flatter.

@@ -13,16 +13,17 @@ from sanlite.errors import InputError
 from sanlite.evaluation.metrics import average_precision, box_sizes, match_boxes
 from sanlite.geometry import iou, tight_boxes
 from sanlite.nets.finder import Finder
-from sanlite.train import augment, mining
-from sanlite.train.augment import chance, read_augment, uniform
+from sanlite.train import augment, covers, mining
+from sanlite.train.augment import read_augment
 from sanlite.train.bank import affines, as_pixels, to_crop
 from sanlite.train.data import Photo, held_out_photos, read_photos, read_sources
+from sanlite.train.draws import chance, pick, uniform
 from sanlite.train.examples import LANDMARK_BOX, Row, Sampler, load_rows, mix_sampler
 from sanlite.train.finder_loss import finder_loss
 from sanlite.train.recipe import Phase, Recipe
 from sanlite.train.records import Count, Share, record
 from sanlite.train.task import Task, resolve
-from sanlite.train.windows import TILE, Pyramid, as_mosaics, as_tiles, cover_mouths, fill_outside
+from sanlite.train.windows import TILE, Pyramid, as_mosaics, as_tiles
 
 MOST_FACES = 64  # the largest of each scene; the rest of a crowd are too small to count
 SHARPEST = 11  # pixels in the photo; a smaller face, enlarged, is a smudge that would teach false alarms
@@ -41,6 +42,7 @@ class Options:
     size: Annotated[int, "a multiple of 32", lambda size: size and not size % 32] = 256
     mosaics: Share = 0.0  # of a batch: made of small windows, each round a small face
     masks: Share = 0.0  # of the windows: the face's mouth and nose are covered
+    surest_mistake: Share = 1.0  # a surer one is taken for a face that the labels miss
     augment: dict[str, Any] = field(default_factory=dict)
 
 
@@ -96,6 +98,9 @@ class FinderTask(Task):
             self.anchors += [("faces", index, box) for box in photo.boxes[chosen]]
             self.anchors.append(("anywhere", index, np.array([0, 0, *photo.picture.shape[1::-1]])))
         self.boxes, self.valid = torch.from_numpy(boxes).to(device), torch.from_numpy(valid).to(device)
+        self.faceless = torch.tensor([not len(photo.boxes) for photo in photos], device=device)
+        backgrounds = np.flatnonzero(self.faceless.cpu().numpy() & ~self.held_out)
+        self.backgrounds = torch.from_numpy(backgrounds).to(device) if len(backgrounds) else None
 
     def begin(self, phase: Phase) -> None:
         self.options = self.read_options(Options, phase)
@@ -109,7 +114,10 @@ class FinderTask(Task):
         anchors, mix = list(self.anchors), dict(self.phase.mix)
         if mix.get("mistakes"):
             found = mining.search_scenes(
-                self.net.eval(), self.bank, torch.arange(len(self.scenes), device=self.device)
+                self.net.eval(),
+                self.bank,
+                torch.arange(len(self.scenes), device=self.device),
+                self.options.surest_mistake,
             )
             self.net.train(self.training)
             for index, (boxes, photo) in enumerate(zip(found, self.scenes, strict=True)):
@@ -155,12 +163,21 @@ class FinderTask(Task):
         steps = step * augment.random_stretch(self.augment, rows)
         steps = augment.mirrored(steps, chance(self.augment.flip, rows))
         transforms = affines(centres, steps, augment.random_roll(self.augment, rows), size)
-        images = self.bank.sample(photos, transforms, size)
-        if tiles:
-            images = fill_outside(images, self.bank)
+        # Faceless photos are cut as small as portraits, or a seam would show where a face is.
+        cut = (self.faceless[photos] & chance(0.4, rows))[:, None]
+        half = step * size * uniform(0.1, 0.5, count, 1, like=rows)
+        shown = torch.where(
+            cut, torch.cat([centres - half, centres + half], 1), augment.picture_windows(2 * middle)
+        )
+        images = self.bank.sample(photos, transforms, size, repeat=True)
+        others = covers.textures(self.bank, images, self.backgrounds, -1.2)
+        images = covers.surround(images, transforms, shown, others, 1.0 if tiles else self.augment.surround)
         if self.options.masks:
-            some = augment.pick(images, self.options.masks)
-            masked = cover_mouths(images[some], transforms[some], boxes[some], self.bank)
+            some = pick(images, self.options.masks)
+            below_forehead = boxes[some].clone()
+            below_forehead[:, 1] += 0.2 * sides[some, 1]
+            to_face = augment.in_boxes(transforms[some], below_forehead)
+            masked, _ = covers.add_masks(images[some], to_face, centres[some, None], self.bank)
             images[some] = torch.where(anywhere[some, :, None, None], images[some], masked)
         return Windows(augment.change_look(images, self.augment), photos, transforms)
 

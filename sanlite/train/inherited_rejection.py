@@ -10,8 +10,9 @@ from torch import Tensor
 from sanlite.model.bundle import Bundle
 from sanlite.nets.load import load_net
 from sanlite.nets.san import SAN
-from sanlite.train.augment import Augment, box_centres, chance, change_look, uniform
+from sanlite.train.augment import Augment, box_centres, change_look
 from sanlite.train.bank import affines, as_pixels
+from sanlite.train.draws import chance, uniform
 from sanlite.train.examples import Examples
 
 log = logging.getLogger(__name__)

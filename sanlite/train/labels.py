@@ -7,41 +7,44 @@ from typing import Annotated
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 from tqdm import tqdm
 
+from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.evaluation.metrics import box_sizes
 from sanlite.files import atomic
 from sanlite.formats.wider import read_wider
-from sanlite.image import IMAGE_SUFFIXES, read_image
-from sanlite.model.bundle import Bundle
-from sanlite.nets.decode import scores_of
-from sanlite.nets.load import load_net
-from sanlite.train.augment import box_centres, crop_sides, mirrored
-from sanlite.train.bank import affines, as_pixels, to_picture
-from sanlite.train.data import Face, read_sources
-from sanlite.train.examples import Examples, load_rows
-from sanlite.train.eyelids import close_lids, eyes_of, has_narrow_eye
-from sanlite.train.losses import peaks
+from sanlite.geometry import RotatedBox, ShapeModel, tight_boxes
+from sanlite.image import IMAGE_SUFFIXES, load_image, read_image
+from sanlite.model.bundle import FLOAT_GRAPH
+from sanlite.pipeline.pipeline import Pipeline
+from sanlite.train.data import Face, read_sources, with_pupils
+from sanlite.train.examples import Row, extent, load_rows
+from sanlite.train.eyelids import SHUT, Eye, close_lids, eyes_of
 from sanlite.train.recipe import Recipe
 from sanlite.train.records import Share, record
-from sanlite.train.task import autocast, open_named, resolve
+from sanlite.train.shape import fit_shape
+from sanlite.train.task import open_named, resolve
 
 # Scale and roll in radians of the crops that are averaged.
-VIEWS = ((1.0, 0.0), (0.94, 0.12), (1.06, -0.12), (1.06, 0.06), (0.94, -0.06))
+VIEWS = ((0.98, 0.04), (1.06, -0.06), (0.94, 0.12), (1.1, -0.12), (1.02, 0.0))
 _Views = Annotated[int, f"from 1 to {len(VIEWS)}", lambda views: 1 <= views <= len(VIEWS)]
+TEACHERS_SHARE = 0.6  # of a label that the source has too
+FURTHEST = 0.025  # of the face's size: a teacher that is further from the source's label has probably failed
+FITTED = 4000  # faces, at most, that the offset between two conventions is fitted to
 
 
 @dataclass(frozen=True)
 class Options:
     teacher: str
-    keep: list[str] = field(default_factory=list)  # sources of which only the mirror images are labelled
+    keep: list[str] = field(
+        default_factory=list
+    )  # sources that keep their own labels, but for the mirror images
     scenes: str = ""  # a WIDER list whose faces become the source "scenes"
     smallest: float = 36.0  # pixels, of a face in those scenes
     least_score: Share = 0.5  # a face that had only a box is dropped below this mean score
     shut_eyes: str = ""  # a folder of pictures, each filled by a face with shut eyes: the source "shut-eyes"
-    narrow_eyes: str = ""  # a source whose faces with a nearly shut eye are also the source "narrow-eyes"
+    pupils: bool = False  # also keep them, from the source or else the teacher
     views: _Views = 5  # of a face, and as many of its mirror image
 
 
@@ -49,8 +52,9 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
     """Write SOURCE.npz for each source that lacks one: `images`, `points` as in `Face`, `boxes` or NaN."""
     options = record(Options, recipe.options, f"{recipe.name}: options")
     teacher = open_named(options.teacher, out, "san")
-    net, scheme = load_net(teacher), teacher.landmarks.scheme
-    net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backend = "auto" if teacher.has(FLOAT_GRAPH) and device.type == "cpu" else "torch"
+    pipeline = Detector(teacher.folder, backend, str(device), threads=torch.get_num_threads()).pipeline
+    scheme = with_pupils(teacher.landmarks.scheme) if options.pupils else teacher.landmarks.scheme
     sources = read_sources(recipe.sources, scheme.count, data, out, scheme)
     if options.scenes:
         sources["scenes"] = [
@@ -59,36 +63,41 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
             for box in scene.boxes[scene.valid & (box_sizes(scene.boxes) >= options.smallest)]
         ]
     if options.shut_eyes:
-        eyes = eyes_of(scheme)
         sources["shut-eyes"] = _whole_pictures(resolve(options.shut_eyes, data, out))
     for name, faces in sources.items():
         if not faces or (out / f"{name}.npz").exists():
             continue
-        rows = load_rows({name: faces}, teacher.meta["input_size"])
-        examples = Examples(rows, scheme.count, device)
-        batches = torch.arange(len(rows), device=device).split(recipe.batch)
-        results = [
-            _label(net, teacher, examples, batch, options.views)
-            for batch in tqdm(batches, desc=f"labelling {name}")
+        rows = load_rows({name: faces}, 2 * teacher.landmarks.crop.size)
+        found = [
+            _look(pipeline, row, options.views) for row in tqdm(rows, f"labelling {name}", mininterval=1)
         ]
-        if options.shut_eyes and name == "shut-eyes":
-            results = [(close_lids(both.flatten(0, 1), eyes).view_as(both), score) for both, score in results]
-        points, scores = (torch.cat(parts).cpu().numpy() for parts in zip(*results, strict=True))
-        for row, both in zip(rows, points, strict=True):
-            both[:] = (both + 0.5 + row.origin) / row.scale - 0.5
-            if name in options.keep and row.face.points is not None:
-                both[0] = row.face.points[0]
-        kept = (scores >= options.least_score) | np.array([row.face.points is not None for row in rows])
+        points = np.full((len(rows), 2, scheme.count, 2), np.nan, np.float32)
+        points[:, :, : teacher.landmarks.outputs] = np.array([both[:, : scheme.count] for both, _ in found])
+        labelled = np.array([row.face.points is not None for row in rows])
+        shut = np.full((len(rows), 2, 2), name == "shut-eyes")
+        if labelled.any():
+            own = np.array([_own_points(row.face) for row in rows if row.face.points is not None])
+            points[labelled] = _combine(own, points[labelled], teacher.landmarks.scheme.count)
+        if options.shut_eyes:
+            if labelled.any():
+                shut[labelled] = _shut(own, eyes_of(scheme))
+            points = (
+                close_lids(
+                    torch.from_numpy(points).flatten(0, 1),
+                    torch.from_numpy(shut).flatten(0, 1),
+                    eyes_of(scheme),
+                )
+                .numpy()
+                .reshape(points.shape)
+            )
+        if name in options.keep and labelled.any():
+            points[labelled, 0] = np.where(np.isnan(own[:, 0]), points[labelled, 0], own[:, 0])
+        kept = labelled | (np.array([score for _, score in found]) >= options.least_score)
         images = np.array([Path(os.path.relpath(row.face.image, data)).as_posix() for row in rows])
         boxes = np.array([[np.nan] * 4 if row.face.box is None else row.face.box for row in rows], np.float32)
         points = np.round(points * 32) / 32  # a coarser fraction compresses, and is far below the error
-        parts = {name: kept}
-        if name == options.narrow_eyes:  # written first, since the source's own file marks it as done
-            narrow = has_narrow_eye(torch.from_numpy(points[:, 0]), eyes_of(scheme)).numpy()
-            parts = {"narrow-eyes": kept & narrow, **parts}
-        for part, own in parts.items():
-            with atomic(out / f"{part}.npz") as temporary:
-                np.savez_compressed(temporary, images=images[own], points=points[own], boxes=boxes[own])
+        with atomic(out / f"{name}.npz") as temporary:
+            np.savez_compressed(temporary, images=images[kept], points=points[kept], boxes=boxes[kept])
 
 
 def _whole_pictures(folder: Path) -> list[Face]:
@@ -100,27 +109,49 @@ def _whole_pictures(folder: Path) -> list[Face]:
     ]
 
 
-@torch.no_grad()
-def _label(
-    net: nn.Module, teacher: Bundle, examples: Examples, rows: Tensor, views: int
-) -> tuple[Tensor, Tensor]:
-    """Points (N, 2, K, 2) and each face's mean score."""
-    size = teacher.meta["input_size"]
-
-    def look(boxes: Tensor, flip: bool, scale: float, roll: float) -> tuple[Tensor, Tensor]:
-        flips = torch.full_like(rows, flip, dtype=torch.bool)
-        steps = mirrored(crop_sides(boxes, teacher.meta["crop"]) * scale / size, flips)
-        transforms = affines(box_centres(boxes), steps, torch.full_like(boxes[:, 0], roll), size)
-        with torch.autocast("cuda", torch.float16) if rows.is_cuda else autocast(rows.device):
-            heatmaps = net(as_pixels(examples.bank.sample(examples.picture[rows], transforms, size)))[0]
-        points, heights = peaks(heatmaps, size, teacher.meta["decode"]["factor"])
-        return to_picture(transforms, points), scores_of(heights, teacher.meta["decode"])
-
-    first, _ = look(examples.tight[rows], False, 1.0, 0.0)  # a detector's box frames the face only roughly
-    boxes = torch.cat([first.amin(1), first.amax(1) + 1e-3], dim=1)
-    looks = [look(boxes, flip, scale, roll) for flip in (False, True) for scale, roll in VIEWS[:views]]
-    points, scores = (torch.stack(parts, dim=1) for parts in zip(*looks, strict=True))
-    points = points.unflatten(1, (2, views))
+def _look(pipeline: Pipeline, row: Row, views: int) -> tuple[np.ndarray, float]:
+    """The teacher's (2, K, 2) points in the image, as in `Face`, and its mean score."""
+    frame, crop = load_image(row.picture, "bgr"), pipeline.model.crop
+    (x0, y0), (x1, y1) = row.place(extent(row.face).reshape(2, 2)).tolist()
+    box = RotatedBox((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, 0.0)
+    if row.face.points is None:  # a detector's box frames the face only roughly
+        points = pipeline.locate([frame], crop.affines([box])).points
+    else:
+        points = row.place(row.face.points[:1]).astype(np.float32)
+    x, y, width, height, roll = pipeline.fit([box], points)[0]
+    plain = crop.affines([(x, y, width * zoom, height * zoom, roll + turn) for zoom, turn in VIEWS[:views]])
+    mirrored = plain @ np.array([[-1, 0, crop.size - 1], [0, 1, 0], [0, 0, 1]], np.float32)
+    # The shape model holds only for unmirrored points, so those of a mirror image are mirrored for it.
+    located = pipeline.live_backend().locate([frame] * 2 * views, np.concatenate([plain, mirrored]))
+    flips = np.array([[1, 1], [-1, 1]], np.float32).repeat(views, 0)[:, None]
+    points = pipeline.shape(located.points * flips) * flips if pipeline.shape else located.points
+    points = np.sort(points.reshape(2, views, -1, 2), axis=1)
     if views > 2:  # leave out the extremes, since one view may pick a wrong peak
-        points = points.sort(2).values[:, :, 1:-1]
-    return points.mean(2), scores.mean((1, 2))
+        points = points[:, 1:-1]
+    return (points.mean(1) + 0.5 + row.origin) / row.scale - 0.5, float(located.scores.mean())
+
+
+def _own_points(face: Face) -> np.ndarray:
+    return np.where(np.asarray(face.visible)[..., None], np.asarray(face.points), np.nan)
+
+
+def _shut(own: np.ndarray, eyes: list[Eye]) -> np.ndarray:
+    """(N, 2, 2): which eyes of (N, 2, K, 2) labels are shut."""
+    points = torch.from_numpy(own).flatten(0, 1)
+    return torch.stack([eye.openness(points) < SHUT for eye in eyes], 1).view(-1, 2, 2).numpy()
+
+
+def _combine(own: np.ndarray, teachers: np.ndarray, count: int) -> np.ndarray:
+    """A source's (N, 2, K, 2) labels, moved to the teacher's convention, then towards its points.
+
+    The two err apart, so their mean beats either. Where the teacher fails, the source's labels stand.
+    """
+    combined = np.where(np.isnan(own), teachers, own)
+    for side in range(2):
+        ours, theirs = combined[:, side, :count], teachers[:, side, :count]
+        if len(ours) > 4 * count:  # fewer say too little of the offset
+            ours = ShapeModel(fit_shape(ours[:FITTED], theirs[:FITTED]))(ours)
+        limit = FURTHEST * box_sizes(tight_boxes(ours))[:, None, None]
+        away = np.linalg.norm(theirs - ours, axis=2, keepdims=True)
+        combined[:, side, :count] = ours + TEACHERS_SHARE * (theirs - ours) * limit / np.maximum(away, limit)
+    return combined

@@ -21,9 +21,10 @@ from sanlite.pipeline.shape import SHAPE, ShapeModel
 from sanlite.schemes import CUSTOM, read_scheme, scheme_for
 from sanlite.train import losses
 from sanlite.train.architecture import SQUARE, Crop, coarsest_stride
-from sanlite.train.augment import Batch, chance, draw_batch, plain_affines, read_augment, uniform
+from sanlite.train.augment import Batch, draw_batch, plain_affines, read_augment
 from sanlite.train.bank import as_pixels, to_picture
-from sanlite.train.data import read_photos, read_sources
+from sanlite.train.data import read_photos, read_sources, with_pupils
+from sanlite.train.draws import chance, uniform
 from sanlite.train.examples import Examples, Sampler, load_rows
 from sanlite.train.eyelids import Donors, eyes_of, gap_error
 from sanlite.train.filters import in_style
@@ -59,12 +60,14 @@ class Options:
     sigma: Positive = 0.15
     pull: float = 0.0
     lids: float = 0.0  # the weight of an L1 error on the gap between the eyelids
+    pupils: float = 1.0  # the weight of a pupil, beside that of any other point
     donors: dict[str, float] = field(default_factory=dict)  # the mix that `augment.swap` takes eyes from
     freeze_norms: bool = False  # batch norms keep the start's statistics
     generators: str = ""  # a model with trained generators, which stay frozen
     pretrained: str = ""  # the backbone's weights: a Hub repository or a .safetensors file
     scenes: str = ""  # a WIDER list, from which the face head learns to reject
     finder: str = ""  # the finder whose boxes and mistakes are trained on
+    surest_mistake: Share = 1.0  # a surer one is taken for a face that the labels miss
     turned: Share = 0.02  # share of faces on their side or head, which the face head rejects
     backbone_rate: float = 1.0  # a transformer's last layer, relative to the phase's rate
     layer_decay: float = 1.0  # each layer before it, relative to the next
@@ -87,9 +90,10 @@ class LandmarkTask(Task):
         if start:  # the recipe need only say what differs, such as the number of landmarks
             meta = start.meta
             framing = {"size": meta["input_size"], "crop": meta["crop"], "factor": meta["decode"]["factor"]}
-            recipe = replace(
-                recipe, model=merged(meta["architecture"], recipe.model), options=framing | recipe.options
-            )
+            model = dict(start.architecture)
+            if recipe.model.get("landmarks", model["landmarks"]) != model["landmarks"]:
+                model.pop("pupils", None)
+            recipe = replace(recipe, model=merged(model, recipe.model), options=framing | recipe.options)
         super().__init__(recipe, data, out, device)
         self.options = options = self.read_options(Options)
         stride = coarsest_stride(recipe.model, f"{recipe.name}: model")
@@ -103,16 +107,19 @@ class LandmarkTask(Task):
             self.scheme = read_scheme(self.landmarks)
         except ValueError as error:
             raise InputError(f"{recipe.name}: options.scheme: {error}") from None
-        rows = load_rows(
-            read_sources(recipe.sources, count, data, out, self.scheme), largest=2 * options.size
-        )
+        if self.net.outputs > count:
+            self.scheme, count = with_pupils(self.scheme), self.net.outputs
+        largest = 2 * max(self.read_options(Options, phase).size for phase in recipe.phases)
+        rows = load_rows(read_sources(recipe.sources, count, data, out, self.scheme), largest)
         if rows[0].face.points is None:
             raise InputError(f"{rows[0].face.image}: has no landmarks, and the first source must have them")
         finder = load_net(open_named(options.finder, out, "finder")).to(device) if options.finder else None
         if finder is not None:
             rows = with_found_boxes(rows, finder, device)
         if options.scenes:
-            rows += rejection_rows(read_photos(resolve(options.scenes, data, out)), finder, device)
+            rows += rejection_rows(
+                read_photos(resolve(options.scenes, data, out)), finder, options.surest_mistake, device
+            )
         self.examples = Examples(rows, count, device)
         self.inherited = None
         if start and start.meta.get("rejection") and self.net.face is not None and not options.scenes:
@@ -136,6 +143,11 @@ class LandmarkTask(Task):
             # Layers whose shape depends on the number of landmarks start afresh when that number changes.
             own = net.state_dict()
             given = {_role(name): tensor for name, tensor in read_weights(start).items()}
+            if net.outputs > net.landmarks == start.landmarks.outputs == 68:
+                # A new pupil starts midway between its lids.
+                for name in (f"stages.{len(net.stages) - 1}.head.{part}" for part in ("weight", "bias")):
+                    lids = given[name].float()[[37, 38, 40, 41, 43, 44, 46, 47]].unflatten(0, (2, 4)).mean(1)
+                    given[name] = torch.cat([given[name].float(), lids])
             fitting = {
                 name: given[_role(name)]
                 for name, tensor in own.items()
@@ -170,7 +182,9 @@ class LandmarkTask(Task):
         self.rows = self.examples.sampler(phase.mix)
         for_shape = self.options.augment | self.options.shape_augment
         self.shape_augment = read_augment(for_shape, self.recipe.name, self.scheme)
-        self.eyes = eyes_of(self.scheme) if self.options.lids or self.augment.swap else []
+        self.eyes = (
+            eyes_of(self.scheme) if self.options.lids or self.augment.swap or self.augment.sunglasses else []
+        )
         self.donors = Donors(self.examples.sampler(self.options.donors or phase.mix), self.eyes)
         for layer in self.net.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):
@@ -207,9 +221,7 @@ class LandmarkTask(Task):
             sigma = PAPER_SIGMA * cells / options.size
             loss = torch.stack([losses.squared_error(each, truth, visible, sigma) for each in maps]).sum()
         else:
-            loss = self._through_decode(
-                [net.heatmaps(output) for output in outputs], truth, visible, batch.covered
-            )
+            loss = self._through_decode([net.heatmaps(output) for output in outputs], truth, visible, batch)
         if rejects:
             is_face = self.examples.is_face[rows] & ~turned
             loss = loss + F.binary_cross_entropy_with_logits(face_logit.float(), is_face.float())
@@ -217,23 +229,33 @@ class LandmarkTask(Task):
             loss = loss + self.inherited.loss(face_logit.float(), crops, ~turned)
         return loss
 
-    def _through_decode(
-        self, heatmaps: list[Tensor], truth: Tensor, visible: Tensor, covered: Tensor
-    ) -> Tensor:
+    def _through_decode(self, heatmaps: list[Tensor], truth: Tensor, visible: Tensor, batch: Batch) -> Tensor:
         unit = heatmaps[0].shape[3] / 16  # lengths below are in sixteenths of the crop
         last = losses.surface_loss(
             heatmaps[-1], truth, 0.2 * unit, self.options.sigma * unit, self.options.pull
         )
         # A softmax ignores its logits' level, so the peak's height is free to say how good the point is.
-        quality = torch.exp(-(last.miss / (0.6 * unit)).square()) * torch.where(covered, 0.5, 1.0)
-        each = last.loss + 0.5 * F.binary_cross_entropy_with_logits(
-            last.peak / TEMPERATURE, quality, reduction="none"
+        quality = (
+            torch.exp(-(last.miss / (0.6 * unit)).square())
+            * torch.where(batch.covered, 0.5, 1.0)
+            * ~batch.hidden
         )
+        score = F.binary_cross_entropy_with_logits(last.peak / TEMPERATURE, quality, reduction="none")
+        each = torch.where(batch.hidden, 0.3 * last.loss + 3 * score, last.loss + 0.5 * score)
+        count = self.net.landmarks
+        weights = visible * torch.where(batch.outside, 0.3, 1.0)
+        weights[:, count:] *= self.options.pupils
+        loss = (each * weights).sum()
         for earlier in heatmaps[:-1]:
-            each = each + 0.2 * losses.cell_loss(earlier, truth)
-        loss = (each * visible).sum() / visible.sum().clamp(min=1)
+            loss = (
+                loss
+                + 0.2 * (losses.cell_loss(earlier[:, :count], truth[:, :count]) * weights[:, :count]).sum()
+            )
+        loss = loss / weights.sum().clamp(min=1)
         if self.options.lids:
-            loss = loss + self.options.lids * gap_error(last.offset / unit, visible, self.eyes)
+            loss = loss + self.options.lids * gap_error(
+                last.offset / unit, visible & ~batch.hidden, self.eyes
+            )
         return loss
 
     def _decode_rule(self) -> dict[str, Any]:
@@ -263,6 +285,7 @@ class LandmarkTask(Task):
             points = to_picture(transforms, self._peaks(net, images)).cpu().numpy()
             truth, visible = examples.points[rows, 0].cpu().numpy(), examples.visible[rows, 0].cpu().numpy()
             sizes = face_sizes(truth, visible, self.scheme)
+            visible[:, net.landmarks :] = False
             errors.append(nme(shape(points) if shape else points, truth, visible, sizes))
         return float(np.nanmean(np.concatenate(errors)))
 
@@ -274,16 +297,18 @@ class LandmarkTask(Task):
     def _shape(self, rows: Sampler) -> np.ndarray:
         """The shape model, from the network's errors on crops like those of the last phase."""
         torch.manual_seed(self.recipe.seed)
-        options, found, truth = self.options, [], []
+        options, count, found, truth = self.options, self.net.landmarks, [], []
         faces = np.isin(self.examples.sources, list(options.shape)).sum()
         for part in rows(min(SHAPE_CROPS, 2 * int(faces))).split(64):
             batch = draw_batch(
                 self.examples, part, options.crop, options.size, self.shape_augment, 0.0, self.donors
             )
-            whole = batch.visible.all(1)
-            found.append(self._peaks(self.net, batch.images)[whole])
-            truth.append(batch.points[whole])
-        return fit_shape(torch.cat(found).cpu().numpy(), torch.cat(truth).cpu().numpy())
+            whole = batch.visible[:, :count].all(1)
+            found.append(self._peaks(self.net, batch.images)[whole, :count])
+            truth.append(batch.points[whole, :count])
+        matrix = np.eye(self.net.outputs, dtype=np.complex64)  # the rest of a face says nothing of its pupils
+        matrix[:count, :count] = fit_shape(torch.cat(found).cpu().numpy(), torch.cat(truth).cpu().numpy())
+        return matrix
 
     def _rejection(self) -> dict[str, float] | None:
         """How prediction should weigh the face head, if it has learnt."""
@@ -306,6 +331,8 @@ class LandmarkTask(Task):
             "decode": self._decode_rule(),
             "rejection": self._rejection(),
         }
+        if options.finder:  # a shipped one, or one that lies beside this run
+            meta["finder"] = Path(options.finder).name
         (folder / SHAPE).unlink(missing_ok=True)  # an earlier run's is of another network
         if self.shape_rows:
             write_if_better(folder, self._shape(self.shape_rows), partial(self.validate, self.net))

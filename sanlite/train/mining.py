@@ -16,7 +16,8 @@ from sanlite.train.bank import Bank, affines, as_pixels
 from sanlite.train.data import Face, Photo
 from sanlite.train.examples import Row, landmark_boxes
 
-SIDES = (320, 448, 640)  # a finder makes other mistakes at each size
+SIDES = (320, 640)  # a finder makes other mistakes at each size
+PORTRAIT_SIDE = 160
 WEAKEST = 0.05  # the least probability of a peak
 SMALLEST_FACE = 12  # pixels; below it a crop shows nothing to learn from
 RANDOM_BOXES = 4  # a scene
@@ -39,13 +40,13 @@ def detect(finder: nn.Module, bank: Bank, ids: Tensor, side: int, most: int) -> 
     return boxes, scores
 
 
-def search_scenes(finder: nn.Module, bank: Bank, ids: Tensor) -> list[np.ndarray]:
-    """Each scene's candidate boxes, at every size."""
+def search_scenes(finder: nn.Module, bank: Bank, ids: Tensor, surest: float) -> list[np.ndarray]:
+    """Each scene's candidate boxes at every size, less those of a probability above `surest`."""
     boxes, scores = (
         np.concatenate(parts, axis=1)
-        for parts in zip(*(detect(finder, bank, ids, side, 12) for side in SIDES), strict=True)
+        for parts in zip(*(detect(finder, bank, ids, side, 16) for side in SIDES), strict=True)
     )
-    return [found[score > WEAKEST] for found, score in zip(boxes, scores, strict=True)]
+    return [found[(score > WEAKEST) & (score <= surest)] for found, score in zip(boxes, scores, strict=True)]
 
 
 def false_boxes(boxes: np.ndarray, photo: Photo) -> np.ndarray:
@@ -58,7 +59,7 @@ def false_boxes(boxes: np.ndarray, photo: Photo) -> np.ndarray:
 def with_found_boxes(rows: Sequence[Row], finder: nn.Module, device: torch.device) -> list[Row]:
     """Give each face with landmarks the box that the finder puts round it."""
     bank = Bank([row.picture for row in rows], device)
-    candidates, _ = detect(finder, bank, torch.arange(len(rows), device=device), SIDES[0], 4)
+    candidates, _ = detect(finder, bank, torch.arange(len(rows), device=device), PORTRAIT_SIDE, 4)
     result = []
     for row, boxes in zip(rows, candidates, strict=True):
         if row.face.points is not None:
@@ -70,13 +71,15 @@ def with_found_boxes(rows: Sequence[Row], finder: nn.Module, device: torch.devic
     return result
 
 
-def rejection_rows(photos: Sequence[Photo], finder: nn.Module | None, device: torch.device) -> list[Row]:
+def rejection_rows(
+    photos: Sequence[Photo], finder: nn.Module | None, surest: float, device: torch.device
+) -> list[Row]:
     """Examples for the face head, as the sources "scene-faces", "background" and a finder's "mistakes"."""
     random = np.random.default_rng(0)
     candidates = [np.zeros((0, 4))] * len(photos)
     if finder is not None:
         bank = Bank([photo.picture for photo in photos], device)
-        candidates = search_scenes(finder, bank, torch.arange(len(photos), device=device))
+        candidates = search_scenes(finder, bank, torch.arange(len(photos), device=device), surest)
     rows = []
     for photo, found in zip(photos, candidates, strict=True):
         faces = photo.boxes[photo.valid & (box_sizes(photo.boxes) >= SMALLEST_FACE)]

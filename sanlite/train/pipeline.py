@@ -4,6 +4,7 @@ import dataclasses
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,7 +19,7 @@ from sanlite.train.run_folder import check_data, claim_run
 
 @dataclass(frozen=True)
 class Options:
-    steps: list[str]  # recipes, by name or path; each runs in the folder of its `name`
+    steps: list[Any]  # recipes, by name, by path or written out; each runs in the folder of its `name`
     set: dict[str, list[str]] = field(default_factory=dict)  # KEY=VALUE settings, by step
     scale: Positive = 1.0
 
@@ -68,10 +69,17 @@ def _load_steps(recipe: Recipe) -> list[Recipe]:
     options = record(Options, recipe.options, f"{recipe.name}: options")
     if not options.steps:
         raise InputError(f"{recipe.name}: options.steps must list recipes, got {options.steps!r}")
+    keys = [
+        step.get("name", step.get("base", "")) if isinstance(step, dict) else str(step)
+        for step in options.steps
+    ]
     for name in options.set:
-        if name not in options.steps:
+        if name not in keys:
             raise InputError(f"{recipe.name}: options.set.{name} must name one of the steps")
-    steps = [scaled(load_recipe(name, options.set.get(name, ())), options.scale) for name in options.steps]
+    steps = [
+        scaled(load_recipe(step if isinstance(step, dict) else key, options.set.get(key, ())), options.scale)
+        for step, key in zip(options.steps, keys, strict=True)
+    ]
     names = [step.name for step in steps]
     for step in steps:
         if step.task == "pipeline":

@@ -1,5 +1,6 @@
 """A recipe: the TOML file that says everything about one training run."""
 
+import copy
 import dataclasses
 import json
 import math
@@ -41,7 +42,7 @@ class Recipe:
     task: str
     batch: Annotated[int, "at least 2", lambda batch: batch >= 2] = 32  # on each process
     seed: int = 0
-    optimizer: Literal["adamw", "sgd"] = "adamw"  # SGD has Nesterov momentum betas[0]
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"  # SGD has Nesterov momentum betas[0]
     betas: _Betas = field(default_factory=lambda: [0.9, 0.99])
     weight_decay: float = 0.05
     clip: float = 0.0  # the gradient's largest norm; 0 leaves it alone
@@ -54,13 +55,20 @@ class Recipe:
     model: dict[str, Any] = field(default_factory=dict)  # the architecture
     bundle: dict[str, Any] = field(default_factory=dict)  # fields for model.json
     sources: dict[str, _Paths] = field(default_factory=dict)  # annotation paths, under the data folder
+    licences: dict[str, str] = field(default_factory=dict)  # of the data, by the start of its paths
     options: dict[str, Any] = field(default_factory=dict)  # the task's own
     phases: tuple[Phase, ...] = ()
 
 
-def load_recipe(name: StrPath, overrides: Sequence[str] = ()) -> Recipe:
-    """A shipped recipe by name, or a file. Overrides read like `batch=16` or `phase.0.steps=100`."""
-    table = _read(name, Path(), ())
+def load_recipe(name: StrPath | dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
+    """A shipped recipe by name, a file, or a table. Overrides read like `batch=16` or `phase.0.steps=100`."""
+    if isinstance(name, dict):
+        table, name = (
+            _on_base(copy.deepcopy(name), Path(name.get("name", "a step")), ()),
+            name.get("name", "a step"),
+        )
+    else:
+        table = _read(name, Path(), ())
     for override in overrides:
         _override(table, override)
     try:
@@ -109,8 +117,12 @@ def _read(name: StrPath, beside: Path, derived: tuple[Path, ...]) -> dict[str, A
         raise InputError(f"{path}: a recipe cannot be its own base")
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not UTF-8 TOML ({error})") from error
+    return _on_base(table, path, derived)
+
+
+def _on_base(table: dict[str, Any], path: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
     base = table.pop("base", None)
     if base is None:
         return table
@@ -119,6 +131,7 @@ def _read(name: StrPath, beside: Path, derived: tuple[Path, ...]) -> dict[str, A
     inherited = _read(base, path.parent, (*derived, path.resolve()))
     if "sources" in table:  # one's own data replaces the base's, and does not join it
         inherited.pop("sources", None)
+        inherited.pop("licences", None)
     return merged(inherited, table)
 
 

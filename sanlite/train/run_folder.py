@@ -13,12 +13,11 @@ import torch.distributed as dist
 
 from sanlite.errors import InputError, SanliteError
 from sanlite.files import FOLDER_LOCK, atomic, checksum, claim_folder
-from sanlite.formats import read_annotations
 from sanlite.formats.paths import walk
 from sanlite.formats.wider import read_wider
 from sanlite.image import IMAGE_SUFFIXES
 from sanlite.train.checkpoint import STATE_FOLDER
-from sanlite.train.data import read_label_file
+from sanlite.train.data import OPEN_LABELS, read_label_file, read_source
 from sanlite.train.recipe import Recipe
 from sanlite.train.task import resolve
 
@@ -107,7 +106,7 @@ def _digests(recipe: Recipe, data: Path, out: Path) -> dict[str, str]:
 
 def _contents(path: Path, data: Path, out: Path, scenes: bool) -> tuple[list[Path], Iterable[bytes]]:
     """The files that a path stands for, and any labels that it keeps in yet other files."""
-    if path.is_dir():
+    if path.is_dir() and not path.with_name(OPEN_LABELS).is_file():
         folders = [pair for pair in walk(path) if not pair[0].resolve().is_relative_to(out.resolve())]
         files = (folder / name for folder, names in folders for name in names)
         return [file for file in files if file.suffix.lower() in (*IMAGE_SUFFIXES, ".pts")], ()
@@ -115,6 +114,6 @@ def _contents(path: Path, data: Path, out: Path, scenes: bool) -> tuple[list[Pat
         return [path, *(scene.image for scene in read_wider(path))], ()
     if path.suffix == ".npz":
         return [path, *(data / str(image) for image in read_label_file(path)[0])], ()
-    faces = read_annotations(path)
+    faces = read_source(path)
     points = (face.points.tobytes() for face in faces if face.points is not None)
-    return [path, *(face.image for face in faces)], points
+    return [path] * path.is_file() + [face.image for face in faces], points

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from sanlite.train.muon import Muon
 from sanlite.train.recipe import Phase
 from sanlite.train.task import Task
 
@@ -39,7 +40,8 @@ def _optimizer(task: Task) -> torch.optim.Optimizer:
     first, second = recipe.betas
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=first, nesterov=first > 0, fused=True)
-    return torch.optim.AdamW(groups, betas=(float(first), float(second)), fused=True, capturable=cuda)
+    kind = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
+    return kind(groups, betas=(float(first), float(second)), fused=True, capturable=cuda)
 
 
 class Stepper:

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from sanlite.errors import InputError
 from sanlite.model.bundle import Bundle, open_bundle, shipped
 from sanlite.nets.load import read_weights, save_net
+from sanlite.train.provenance import provenance
 from sanlite.train.recipe import Phase, Recipe, merged
 from sanlite.train.records import Record, record
-
-LICENCE = "Non-commercial research only, like the data that it was trained on."
 
 
 def resolve(path: str, data: Path, out: Path) -> Path:
@@ -91,16 +90,6 @@ class Task(nn.Module):
     def save(self, folder: Path, kind: str, meta: dict[str, Any]) -> None:
         """Write the weights, with what every model.json records, `meta`, and the recipe's own fields."""
         recipe = self.recipe
-        training = {
-            "sources": recipe.sources,
-            "batch": recipe.batch,
-            "steps": [phase.steps for phase in recipe.phases],
-        }
-        common = {
-            "name": recipe.name,
-            "kind": kind,
-            "architecture": recipe.model,
-            "training": training,
-            "licence": LICENCE,
-        }
+        common = {"name": recipe.name, "kind": kind, "architecture": recipe.model}
+        common |= provenance(recipe, open_named(recipe.start, self.out, kind) if recipe.start else None)
         save_net(self.net, merged({**common, **meta}, recipe.bundle), folder)
