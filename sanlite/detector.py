@@ -13,7 +13,7 @@ from sanlite.backends.select import open_backend
 from sanlite.faces import Faces
 from sanlite.files import StrPath
 from sanlite.image import DeviceFrame, Frame, load_image
-from sanlite.image.files import Photo, Reduced, is_encoded
+from sanlite.image.files import Reduced, is_encoded, open_photo
 from sanlite.model.bundle import DEFAULT_MODEL, open_bundle, open_finder, portable_name
 from sanlite.pipeline.aggregate import Aggregator
 from sanlite.pipeline.checks import check_batch, check_boxes, check_landmarks, check_settings
@@ -137,8 +137,8 @@ class Detector:
         self, image: Any, boxes: ArrayLike | None, channels: str
     ) -> tuple[FrameCandidates, Reduced | None]:
         """A frame and where faces may be in it; for a file, also where that frame lies in the picture."""
-        if type(image) is not np.ndarray and (isinstance(image, Photo) or is_encoded(image)):
-            photo = image if isinstance(image, Photo) else Photo(image)
+        if type(image) is not np.ndarray and is_encoded(image):
+            photo = open_photo(image)
             given = None if boxes is None else check_boxes(boxes, photo.height, photo.width)
             reduced, candidates = search_photo(self.pipeline, photo, given)
             return FrameCandidates(reduced.frame, candidates, boxes is not None), reduced

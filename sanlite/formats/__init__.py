@@ -3,10 +3,11 @@
 from collections import Counter
 from pathlib import Path
 
-from sanlite.errors import InputError
+from sanlite.errors import InputError, redact
 from sanlite.formats.annotation import Annotation
 from sanlite.formats.coco import read_coco
 from sanlite.formats.dlib_xml import read_dlib
+from sanlite.formats.fit import check_upright
 from sanlite.formats.jsonl import read_jsonl
 from sanlite.formats.lists import read_list
 from sanlite.formats.matlab import read_mat
@@ -42,7 +43,7 @@ def read_annotations(path: str | Path, root: str | Path | None = None) -> list[A
         name, _, part = path.name.rpartition(":")
         path = path.with_name(name)
     if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
+        raise InputError(f"{redact(path)}: no such file or folder")
     if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir():
         raise InputError(f"{path} is an image; expected an annotation file, or a folder with .pts files")
     if path.is_dir():
@@ -56,6 +57,7 @@ def read_annotations(path: str | Path, root: str | Path | None = None) -> list[A
     if not faces:
         raise InputError(f"{path}: found no {'.pts files' if path.is_dir() else 'labelled faces'}")
     _check_one_scheme(path, faces)
+    check_upright(path, faces)
     return faces
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sanlite.errors import InputError
 from sanlite.formats.annotation import Annotation, make_annotation
+from sanlite.formats.fit import check_size
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record, compact_json
 from sanlite.formats.text import fields_of, open_text, parse_json
@@ -62,12 +63,12 @@ def read_coco(path: Path, root: Path | None = None) -> list[Annotation]:
         raise InputError(f"{path}: a .json file is read as COCO, and this is JSON Lines; name it .jsonl")
     document = parse_json(text, str(path))
     with fields_of(str(path), 'a COCO object with lists of "images" and "annotations"'):
-        names = {str(image["id"]): image["file_name"] for image in document["images"]}
+        images = {str(image["id"]): image for image in document["images"]}
         annotations = document["annotations"][:]
-    if len(names) < len(document["images"]):
+    if len(images) < len(document["images"]):
         raise InputError(f"{path}: two images have the same id, as after joining files; renumber them")
     locator = Locator(path, root)
-    faces = []
+    faces, found = [], {}
     for number, annotation in enumerate(annotations, 1):
         where = f"{path}, annotation {number}"
         with fields_of(
@@ -75,16 +76,16 @@ def read_coco(path: Path, root: Path | None = None) -> list[Annotation]:
         ):
             if int(annotation.get("iscrowd") or 0) or not annotation.get("face_valid", True):
                 continue
-            name = names.get(str(annotation["image_id"]))
-            if name is None:
-                raise InputError(f"{where}: no image has the id {annotation['image_id']!r}")
+            if (key := str(annotation["image_id"])) not in found:
+                if not (image := images.get(key)):
+                    raise InputError(f"{where}: no image has the id {annotation['image_id']!r}")
+                found[key] = locator.find(image.get("file_name"), where)
+                check_size(found[key], image.get("width"), image.get("height"), where)
             keys = ("face_kpts", "face_box") if "face_kpts" in annotation else ("keypoints", "bbox")
             triples = np.array(annotation.get(keys[0]) or [], np.float64).reshape(-1, 3)
             if not ((triples[:, 2] >= 0) & (triples[:, 2] <= _LABELLED)).all():
                 raise ValueError("a flag is not 0, 1 or 2")
             x, y, width, height = map(float, annotation.get(keys[1]) or (0, 0, 0, 0))
             box = (x, y, x + width, y + height) if width or height else None
-            faces.append(
-                make_annotation(where, locator.find(name, where), triples[:, :2], triples[:, 2] > 0, box)
-            )
+            faces.append(make_annotation(where, found[key], triples[:, :2], triples[:, 2] > 0, box))
     return faces

@@ -14,6 +14,7 @@ import numpy as np
 
 from sanlite.errors import InputError
 from sanlite.formats.annotation import Annotation, make_annotation, point_numbers
+from sanlite.formats.fit import check_size
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record
 from sanlite.formats.text import numbers
@@ -69,7 +70,9 @@ def read_dlib(path: Path, root: Path | None = None) -> list[Annotation]:
             left, top, width, height = _attributes(box, ("left", "top", "width", "height"), where)
             xy = np.array([_attributes(part, ("x", "y"), where) for part in parts]).reshape(-1, 2)
             corners = left, top, left + width - 1, top + height - 1
-            rows.append((where, locator.find(spellings[0], where, spellings[1:]), names, xy, corners))
+            found = locator.find(spellings[0], where, spellings[1:])
+            check_size(found, image.get("width"), image.get("height"), where)
+            rows.append((where, found, names, xy, corners))
     # A face may lack parts, so only the whole file shows how many there are.
     order = _part_order({name for names in layouts for name in names}, str(path))
     count = max(order.values(), default=-1) + 1

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TextIO
 
 from sanlite.formats.annotation import Annotation, make_annotation
+from sanlite.formats.fit import check_size
 from sanlite.formats.paths import Locator
 from sanlite.formats.record import Origin, Record, compact_json
 from sanlite.formats.text import fields_of, parse_json, read_lines
@@ -28,11 +29,13 @@ def read_jsonl(path: Path, root: Path | None = None) -> list[Annotation]:
     for where, line in read_lines(path):
         record = parse_json(line, where)
         with fields_of(where, 'an object with "image" and a list of "faces"'):
-            for face in record["faces"][:]:
+            if not record["faces"][:]:
+                continue
+            image = locator.find(record["image"], where)
+            check_size(image, record.get("width"), record.get("height"), where)
+            for face in record["faces"]:
                 points = face.get("points") or []
                 visible = [point is not None for point in points]
                 xy = [(x, y) for x, y in ((0, 0) if point is None else point for point in points)]
-                faces.append(
-                    make_annotation(where, locator.find(record["image"], where), xy, visible, face.get("box"))
-                )
+                faces.append(make_annotation(where, image, xy, visible, face.get("box")))
     return faces

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
-from sanlite.errors import InputError
+from sanlite.errors import InputError, redact
 
 # Files that often lie beside photos. Any other file is tried as an image, so no photo is skipped silently.
 COMPANIONS = (
@@ -67,4 +67,4 @@ class Locator:
             for root in self.roots:
                 if os.path.isfile(root / spelling):
                     return root / spelling
-        raise InputError(f"{where}: found no file {name[:200]!r}, looking from {self.roots[0]}")
+        raise InputError(f"{where}: found no file {redact(name)[:200]!r}, looking from {self.roots[0]}")

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -44,9 +44,9 @@ def numbers(fields: Sequence[str], where: str) -> list[float]:
     return values
 
 
-def parse_json(text: str, where: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+def parse_json(text: str, where: str) -> Any:
     try:
-        return json.loads(text, object_hook=object_hook)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where}: not valid JSON ({error})") from None
 

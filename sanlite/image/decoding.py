@@ -77,7 +77,8 @@ def _why_not_opened(start: bytes, formats: list[str]) -> str:
 
 def orientation_of(image: Image.Image) -> int:
     try:  # not PNG's own method, which decodes the picture to look behind it, where no viewer does
-        return Image.Image.getexif(image).get(_ORIENTATION, 1)
+        stated = Image.Image.getexif(image).get(_ORIENTATION)
+        return int(stated) if stated in _FLIPS or stated in _TRANSPOSED else 1
     except (SyntaxError, ValueError, struct.error):  # damaged EXIF: a viewer shows the pixels as stored
         return 1
 

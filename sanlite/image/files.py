@@ -86,14 +86,21 @@ class Photo:
         return Reduced(frame, scale, (x, y))
 
 
+_ENCODED = Photo, str, os.PathLike, bytes, bytearray, memoryview
+
+
 def is_encoded(source: Any) -> bool:
-    """Whether this is what a `Photo` is made from."""
-    return isinstance(source, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(source, "read")
+    """Whether `open_photo` takes this."""
+    return isinstance(source, _ENCODED) or hasattr(source, "read")
+
+
+def open_photo(source: Any) -> Photo:
+    return source if isinstance(source, Photo) else Photo(source)
 
 
 def read_image(source: Any) -> np.ndarray:
     """Decode an image file whole, whatever its extension, to upright uint8 BGR."""
-    return Photo(source).reduced().frame
+    return open_photo(source).reduced().frame
 
 
 def read_header(source: Any) -> tuple[tuple[int, int], int]:
