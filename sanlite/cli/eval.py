@@ -76,7 +76,11 @@ def command(
     in WIDER's format measures the face finder.
     """
     names = degrade.SETTINGS if "all" in degradations else degradations
-    transforms: dict[str, evaluate.Transform | None] = {name: degrade.degradation(name) for name in names}
+    ways = {
+        (source, name): (source, degrade.degradation(name) if name else None)
+        for source in boxes
+        for name in names or [""]
+    }
     scenes = {path: read_wider(path, images) for path in data if is_wider(path)}
     sets = {path: read_annotations(path, images) for path in data if path not in scenes}
     if not sets and (plot or degradations or per_landmark):
@@ -90,13 +94,11 @@ def command(
         description = repr(detector)
         click.echo(description, err=True)
         for path, faces in sets.items():
-            for source in dict.fromkeys(boxes):
-                for name, transform in (transforms or {"": None}).items():
-                    row = {"data": str(path), "boxes": source} | ({"degradation": name} if name else {})
-                    label = ", ".join(row.values())
-                    result = evaluate.evaluate(detector, _progress(faces, label), source, transform)
-                    rows.append({**row, **result.summary(), "per_landmark": result.per_landmark()})
-                    curves[label] = result.errors
+            results = evaluate.evaluate_each(detector, _progress(faces, str(path)), list(ways.values()))
+            for (source, name), result in zip(ways, results, strict=True):
+                row = {"data": str(path), "boxes": source} | ({"degradation": name} if name else {})
+                rows.append({**row, **result.summary(), "per_landmark": result.per_landmark()})
+                curves[", ".join(row.values())] = result.errors
         finder_rows = [
             {"data": str(path), **evaluate.finder_rates(detector, _progress(photos, str(path)))}
             for path, photos in scenes.items()

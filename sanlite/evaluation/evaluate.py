@@ -1,6 +1,6 @@
 """Run a Detector over labelled data, and measure it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +16,7 @@ from sanlite.files import atomic
 from sanlite.formats import Annotation
 from sanlite.formats.wider import Scene
 from sanlite.geometry import iou, tight_boxes
-from sanlite.image import read_image
+from sanlite.image.files import Photo, read_image
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.schemes import WFLW_TO_68
 
@@ -70,23 +70,31 @@ def evaluate(
         boxes: "tight" gives the detector the true points' box, "file" the annotation's, and "finder" none.
         transform: Changes each face and its image first, as `degrade.degradation` does.
     """
-    rows = []
+    return evaluate_each(detector, annotations, [(boxes, transform)])[0]
+
+
+def evaluate_each(
+    detector: Detector, annotations: Iterable[Annotation], ways: Sequence[tuple[str, Transform | None]]
+) -> list[Evaluation]:
+    """`evaluate` with each pair of `boxes` and `transform`. An image is decoded once for them all."""
+    measured: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in ways]
     for path, group in groupby((face for face in annotations if face.points is not None), lambda f: f.image):
-        image = read_image(path)
-        if transform is None:
-            rows += _measure(detector, image, list(group), boxes)
-            continue
-        for face in group:
-            changed, moved = transform(image, face)
-            rows += _measure(detector, changed, [moved], boxes)
-    if not rows:
+        photo, faces = Photo(path), list(group)
+        for rows, (boxes, transform) in zip(measured, ways, strict=True):
+            if transform is None:
+                rows.append(_measure(detector, photo, faces, boxes))
+                continue
+            for face in faces:
+                changed, moved = transform(read_image(photo), face)
+                rows.append(_measure(detector, changed, [moved], boxes))
+    if not measured[0]:
         raise InputError("the annotations hold boxes but no landmarks to measure against")
-    return Evaluation(np.stack([errors for errors, _ in rows]), np.stack([scores for _, scores in rows]))
+    return [Evaluation(*map(np.concatenate, zip(*rows, strict=True))) for rows in measured]
 
 
 def _measure(
-    detector: Detector, image: np.ndarray, labelled: list[Annotation], boxes: str
-) -> list[tuple[np.ndarray, np.ndarray]]:
+    detector: Detector, image: Photo | np.ndarray, labelled: list[Annotation], boxes: str
+) -> tuple[np.ndarray, np.ndarray]:
     path = labelled[0].image
     truth = np.stack([face.points for face in labelled if face.points is not None])
     visible = np.stack([np.ones(truth.shape[1], bool) if f.visible is None else f.visible for f in labelled])
@@ -110,7 +118,7 @@ def _measure(
     truth, visible, found = truth[:, theirs], visible[:, theirs], picks >= 0
     points, scores = np.full(truth.shape, np.inf), np.zeros(visible.shape, np.float32)
     points[found], scores[found] = faces.points[picks[found]][:, ours], faces.scores[picks[found]][:, ours]
-    return list(zip(metrics.point_errors(points, truth, visible, sizes), scores, strict=True))
+    return metrics.point_errors(points, truth, visible, sizes), scores
 
 
 def _pair(overlaps: np.ndarray) -> np.ndarray:
@@ -123,12 +131,12 @@ def _pair(overlaps: np.ndarray) -> np.ndarray:
     return picks
 
 
-def _shared_points(predicted: int, labelled: int) -> tuple[list[int], list[int]]:
+def _shared_points(predicted: int, labelled: int) -> tuple[slice | list[int], slice | list[int]]:
+    every, nearest = slice(None), list(WFLW_TO_68)
     if predicted == labelled:
-        return list(range(predicted)), list(range(labelled))
+        return every, every
     if {predicted, labelled} != {68, 98}:
         raise InputError(f"the model gives {predicted} points a face, but the annotations have {labelled}")
-    every, nearest = list(range(68)), list(WFLW_TO_68)
     return (every, nearest) if predicted == 68 else (nearest, every)
 
 
