@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from sanlite.analysis.values import EXTRAS
 from sanlite.backends.select import BACKENDS, PRECISIONS
 from sanlite.files import StrPath, claim
 from sanlite.model.bundle import DEFAULT_MODEL
@@ -33,6 +34,25 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "any_rotation": {"is_flag": True, "help": "Also find faces on their side or upside down."},
 }
 finder_option = click.option("--finder", **_OPTIONS["finder"])
+
+
+def values_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the choice of a face's further values to a command, which gets `extras` and `field_of_view`."""
+    extras = click.option(
+        "--with",
+        "extras",
+        type=click.Choice(EXTRAS),
+        multiple=True,
+        help="Also write these values. Repeatable.",
+    )
+    field_of_view = click.option(
+        "--field-of-view",
+        type=click.FloatRange(0, 180, min_open=True, max_open=True),
+        default=60.0,
+        metavar="DEGREES",
+        help="The camera's, across the picture's width, for --with position.",
+    )
+    return extras(field_of_view(command))
 
 
 def claim_output(path: Path, overwrite: bool, inputs: Iterable[StrPath] = ()) -> None:

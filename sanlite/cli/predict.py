@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sanlite.cli.options import detector_options
+from sanlite.cli.options import detector_options, values_options
 from sanlite.cli.signals import exit_status
 from sanlite.jobs.job import run_job
 from sanlite.jobs.labeller import Request
@@ -29,6 +29,8 @@ def _indices(context: click.Context, option: click.Parameter, text: str | None) 
     help="Without it, the suffix of --out chooses: .jsonl, .csv, .json (coco) or .xml (dlib).",
 )
 @click.option("--draw", type=Path, metavar="FOLDER", help="Also write each image with its landmarks drawn.")
+@click.option("--crops", type=Path, metavar="FOLDER", help="Also write each face, aligned, as a PNG.")
+@values_options
 @click.option("--landmarks", callback=_indices, metavar="I,J,...", help="Only these points, counted from 0.")
 @click.option("--overwrite", is_flag=True, help="Replace outputs that exist. Inputs are never replaced.")
 @click.option(
@@ -41,6 +43,9 @@ def command(
     out: Path | None,
     format: str | None,
     draw: Path | None,
+    crops: Path | None,
+    extras: tuple[str, ...],
+    field_of_view: float,
     landmarks: list[int] | None,
     overwrite: bool,
     workers: int | None,
@@ -53,8 +58,9 @@ def command(
     Files that cannot be read are named, the rest are done, and the status is 1.
     """
     output = Output(None if out == Path("-") else out, format, overwrite)
+    request = Request(settings, landmarks, draw, crops, extras, field_of_view)
     try:
-        counts = run_job(inputs, Request(settings, landmarks, draw), output, workers, ray)
+        counts = run_job(inputs, request, output, workers, ray)
     except KeyboardInterrupt as stop:
         with suppress(OSError):  # after SIGHUP, the terminal is gone
             click.echo("Stopped. The same command resumes the job." if output.path else "Stopped.", err=True)

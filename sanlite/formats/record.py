@@ -27,7 +27,7 @@ def compact_json(value: Any) -> str:
 
 
 class Record(NamedTuple):
-    """`encoded` is the JSON of `face_records`. Workers encode it, so the single writer stays fast."""
+    """`encoded` is what `to_json` gives. Workers encode it, so the single writer stays fast."""
 
     image: str
     width: int
@@ -41,10 +41,11 @@ class Record(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The model that made a file's labels, and how many points it gave each face."""
+    """The model that made a file's labels, how many points it gave each face, and what else."""
 
     model: str
     points: int
+    extras: tuple[tuple[str, int], ...] = ()  # the name and decimals of each further column
 
     @property
     def credit(self) -> str:

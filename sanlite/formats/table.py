@@ -28,6 +28,7 @@ def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None
     header = ["image", "source", "confidence", *_BOX]
     header += [f"{axis}{index}" for index in indices for axis in "xy"]
     header += [f"score{index}" for index in indices]
+    header += [name for name, _ in origin.extras]
     writer = csv.writer(stream)
     writer.writerow(header)
     for record in records:
@@ -38,7 +39,10 @@ def write_csv(stream: TextIO, records: Iterable[Record], origin: Origin) -> None
         for face in faces:
             values = [face["confidence"], *face["box"], *chain(*face["points"]), *face["scores"]]
             # Two decimals: with three, spreadsheets in many languages read 123.456 as a whole number.
-            writer.writerow(start + [f"{value:.2f}" for value in values])
+            cells = [f"{value:.2f}" for value in values]
+            face |= {f"z{index}": z for index, z in enumerate(face.get("depth", ()))}
+            cells += ["" if face[name] is None else f"{face[name]:.{n}f}" for name, n in origin.extras]
+            writer.writerow(start + cells)
         if not faces:
             writer.writerow(start + [""] * (len(header) - len(start)))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sanlite.errors import InputError
+from sanlite.errors import InputError, redact
 from sanlite.formats.paths import COMPANIONS, walk
 
 
@@ -18,8 +18,11 @@ def find_images(inputs: Sequence[Path], outputs: Sequence[Path] = ()) -> Iterato
     """The inputs in order, each folder sorted and searched to any depth. The job's `outputs` are left out."""
     for path in inputs:
         if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
-    shared = os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in inputs])
+            raise InputError(f"{redact(path)}: no such file or folder")
+    folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in inputs]
+    if len({Path(folder).anchor.lower() for folder in folders}) > 1:
+        raise InputError("the images are on several drives; give each drive its own job")
+    shared = os.path.commonpath(folders)
     for path in inputs:
         if not path.is_dir():
             yield ImageTask(str(path), os.path.relpath(path, shared))

@@ -8,12 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
+from sanlite.analysis.camera import camera_matrix
+from sanlite.analysis.measures import five_points
+from sanlite.analysis.values import named_values
 from sanlite.backends.cores import usable_cores
 from sanlite.detector import Detector
 from sanlite.errors import InputError
-from sanlite.files import check_free, clear_partials
+from sanlite.files import check_free, claim_folder, clear_partials
 from sanlite.formats.record import Origin, Record
 from sanlite.image import IMAGE_SUFFIXES
 from sanlite.jobs.inputs import ImageTask, find_images
@@ -22,15 +26,17 @@ from sanlite.jobs.labeller import ImageOutcome, Request
 from sanlite.jobs.local import run_locally
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
-from sanlite.model.bundle import FIRST_FINDER, Bundle, open_bundle, open_finder
+from sanlite.model.bundle import DEFAULT_MODEL, MODELS, Bundle, open_bundle, open_finder
 from sanlite.pipeline.checks import check_landmarks
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Detector).parameters.items()}
 _WHERE_IT_RUNS = ("model", "finder", "backend", "device", "threads")  # free to change; bundles go by digest
-# The shipped models' digests in earlier releases. An upgrade replaces their weights, but must not cost a job.
+# The shipped models' digests in 0.1.0 and 0.2.0, by which a job that was stopped before an upgrade is known.
 _EARLIER_MODELS = {
     "a1916511a9c5a915df1f73bc9444de4f06ea06248b7928500fb911aaf384399b": "san",
     "55e3db94c14b0f887e16306be488a726cb73c85ec19bac89267ea7450c135faf": "san-tiny",
+    "91d7b31b950090af64f5b815d651496e466d4c6928eb4d29da845872576fa5a6": "san",
+    "363f5d94dce9bf474b371db713b55ed21d0beb12b6ff1fec96b82f4ab8cde3ae": "san-tiny",
 }
 
 
@@ -48,20 +54,25 @@ def run_job(
 ) -> Counts:
     """Label every image of `inputs`. Files that cannot be read are named on standard error, and counted."""
     # With Ray no Detector is opened here, as this machine may lack the cluster's GPUs.
-    bundle = open_bundle(request.settings.get("model", _DEFAULTS["model"]))
-    count = bundle.landmarks.scheme.count
-    if request.landmarks is not None:
-        count = len(check_landmarks(request.landmarks, count))
-    written = [path for path in (request.drawings, output.format != "pts" and output.path) if path]
+    bundle = open_bundle(request.settings.get("model", DEFAULT_MODEL))
+    origin = _origin(bundle, request, output)
+    written = [
+        path for path in (request.drawings, request.crops, output.format != "pts" and output.path) if path
+    ]
     with output.claim(), open_journal(output.journal) as journal, ExitStack() as stack:
+        if request.crops and request.crops != output.path:
+            stack.enter_context(claim_folder(request.crops))
         journal.plan(find_images(inputs, written))
         settings = _result_settings(bundle, request)
-        if not output.overwrite and _only_upgraded(journal.settings, settings):
-            name = bundle.meta["name"]
-            print(f"The job began with an earlier release's {name}; its results stay.", file=sys.stderr)
-            settings = journal.settings or settings
-        fresh = journal.settings != settings
-        _check(journal, inputs, request, output, settings)
+        # Journals of 0.1.0 and 0.2.0 do not name a shipped finder.
+        earlier = journal.settings and {"finder": open_finder(None, bundle.folder).digest, **journal.settings}
+        fresh = earlier != settings
+        if earlier and _was_upgraded(earlier["model"], bundle):
+            earlier["model"] = bundle.digest  # so that it is not refused as another model's job
+            print(
+                f"The job began with an earlier release's {bundle.name}; all is done again.", file=sys.stderr
+            )
+        _check(journal, inputs, request, output, earlier, settings)
         if not fresh:
             journal.drop_foreign_results()
         if request.drawings:  # not claimed, so that jobs on different images may share the folder
@@ -85,44 +96,70 @@ def run_job(
                 pass
             results = journal.results()
         if counts.failed < counts.images:  # else an empty file would stand in the way of the next try
-            output.write(_counting_faces(results, counts), Origin(bundle.meta["name"], count))
+            output.write(_counting_faces(results, counts), origin)
     return counts
+
+
+def _origin(bundle: Bundle, request: Request, output: Output) -> Origin:
+    """What each face will have. What the model or the format cannot give is refused now."""
+    count = bundle.landmarks.scheme.count
+    if request.landmarks is not None:
+        if request.extras or request.crops:
+            raise InputError("--with and --crops need all of a face's points, so leave out --landmarks")
+        count = len(check_landmarks(request.landmarks, count))
+    if request.extras and output.format not in ("jsonl", "csv"):
+        raise InputError(f"{output.format} files have no place for --with; write .jsonl or .csv")
+    if not (request.extras or request.crops):
+        return Origin(bundle.name, count)
+    with Detector(bundle.folder, device="cpu", finder=request.settings.get("finder")) as detector:
+        faces = detector.predict(np.zeros((1, 1), np.uint8), boxes=[])
+    if request.crops:
+        five_points(faces)
+    extras = [name for name in request.extras if name != "scores"]  # which are always there
+    names, decimals, _ = named_values(faces, extras, camera_matrix(1, 1, request.field_of_view))
+    return Origin(bundle.name, count, tuple(zip(names, decimals, strict=True)))
 
 
 def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
     """All that decides a job's results, as JSON values."""
-    finder = open_finder(request.settings.get("finder"), bundle.folder).digest
-    ours = open_bundle("finder").digest, open_bundle(FIRST_FINDER).digest
+    settings = {
+        name: value for name, value in (_DEFAULTS | request.settings).items() if name not in _WHERE_IT_RUNS
+    }
+    if_given = {
+        "crops": request.crops and str(request.crops.resolve()),
+        "with": sorted(set(request.extras)),
+        "field_of_view": "position" in request.extras and request.field_of_view,
+    }
     return {
-        **{
-            name: value
-            for name, value in (_DEFAULTS | request.settings).items()
-            if name not in _WHERE_IT_RUNS
-        },
+        **settings,
         "model": bundle.digest,
-        # Left out for a shipped one, as in the journals of version 0.1.0.
-        **({} if finder in ours else {"finder": finder}),
+        "finder": open_finder(request.settings.get("finder"), bundle.folder).digest,
         "landmarks": request.landmarks and list(request.landmarks),
         "draw": request.drawings and str(request.drawings.resolve()),
+        **{name: value for name, value in if_given.items() if value},
     }
 
 
-def _only_upgraded(earlier: dict[str, Any] | None, settings: dict[str, Any]) -> bool:
-    """Whether a stopped job differs only by the weights that a shipped model had then."""
-    if not earlier or earlier == settings or earlier["model"] not in _EARLIER_MODELS:
-        return False
-    return {**earlier, "model": open_bundle(_EARLIER_MODELS[earlier["model"]]).digest} == settings
+def _was_upgraded(earlier: str, bundle: Bundle) -> bool:
+    """Whether `earlier` is the digest of this shipped model as an earlier release had it."""
+    shipped = bundle.folder.parent == MODELS
+    return shipped and earlier != bundle.digest and _EARLIER_MODELS.get(earlier) == bundle.name
 
 
 def _check(
-    journal: Journal, inputs: Sequence[Path], request: Request, output: Output, settings: dict[str, Any]
+    journal: Journal,
+    inputs: Sequence[Path],
+    request: Request,
+    output: Output,
+    earlier: dict[str, Any] | None,
+    settings: dict[str, Any],
 ) -> None:
     """Refuse before any work what would mix two jobs, overwrite an input, or replace a file unasked."""
     if not journal.counts()[0]:
         raise InputError(f"found no images in {', '.join(map(str, inputs))}")
-    if request.drawings and request.drawings.suffix.lower() in IMAGE_SUFFIXES:
-        raise InputError(f"{request.drawings}: --draw takes a folder, and names each picture after its image")
-    earlier = journal.settings
+    for option, folder in ("draw", request.drawings), ("crops", request.crops):
+        if folder and folder.suffix.lower() in IMAGE_SUFFIXES:
+            raise InputError(f"{folder}: --{option} takes a folder, and names each picture after its image")
     if earlier and earlier != settings and journal.has_results() and not output.overwrite:
         changed = [name for name in {**earlier, **settings} if earlier.get(name) != settings.get(name)]
         raise InputError(
@@ -143,6 +180,10 @@ def _targets(journal: Journal, request: Request, output: Output) -> Iterator[Pat
                 yield drawing
             if output.format == "pts":
                 yield output.pts_path(task)
+    if request.crops:  # how many each image will have is not known yet
+        for path in request.crops.rglob("*.face*.png"):
+            if journal.is_planned(str(path.relative_to(request.crops)).rpartition(".face")[0]):
+                yield path
 
 
 def _successes(

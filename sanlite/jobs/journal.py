@@ -105,6 +105,11 @@ class Journal:
     def has_results(self) -> bool:
         return self._database.execute("SELECT 1 FROM done LIMIT 1").fetchone() is not None
 
+    def is_planned(self, name: str) -> bool:
+        return bool(
+            self._database.execute("SELECT 1 FROM plan WHERE name = ?", [os.fsencode(name)]).fetchone()
+        )
+
     def inputs_at(self, path: Path) -> list[str]:
         """The planned images that are this very file, by whatever links."""
         real = os.fsencode(os.path.realpath(path))

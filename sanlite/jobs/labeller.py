@@ -1,19 +1,26 @@
 """The work on one image, the same in a thread, a process and a Ray actor."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sanlite.analysis.alignment import align
+from sanlite.analysis.camera import camera_matrix
 from sanlite.analysis.draw import draw
+from sanlite.analysis.measures import five_points
+from sanlite.analysis.values import to_json
 from sanlite.detector import Detector
 from sanlite.errors import InputError
+from sanlite.faces import Faces
 from sanlite.files import checksum
 from sanlite.formats.pictures import PICTURE_SUFFIXES, write_picture
-from sanlite.formats.record import Record, compact_json, face_records
-from sanlite.image import read_image
+from sanlite.formats.record import Record
+from sanlite.image.files import Photo
 from sanlite.jobs.inputs import ImageTask
 
 # OpenCV, ONNX Runtime, PyTorch and CUDA each say it in their own words, and none raises MemoryError.
@@ -27,6 +34,9 @@ class Request:
     settings: dict[str, Any]  # the Detector's
     landmarks: Sequence[int] | None = None
     drawings: Path | None = None
+    crops: Path | None = None
+    extras: Sequence[str] = ()  # as `to_json` takes them
+    field_of_view: float = 60.0
 
     def drawing(self, task: ImageTask) -> Path | None:
         if self.drawings is None:
@@ -34,6 +44,10 @@ class Request:
         return self.drawings / (
             task.name if task.name.lower().endswith(PICTURE_SUFFIXES) else f"{task.name}.jpg"
         )
+
+    def crop(self, task: ImageTask, face: int) -> Path:
+        """Named by all of the image's name, which no other image has."""
+        return Path(self.crops or "", f"{task.name}.face{face + 1}.png")
 
 
 class ImageOutcome(NamedTuple):
@@ -59,16 +73,27 @@ def label(detector: Detector, request: Request, task: ImageTask) -> ImageOutcome
 
 def _label(detector: Detector, request: Request, task: ImageTask) -> ImageOutcome:
     try:
-        image, crc = read_image(task.path), checksum(task.path)
+        photo, crc = Photo(task.path), checksum(task.path)
+        faces = detector.predict(photo, landmarks=request.landmarks)
     except InputError as error:
         if error.__cause__ and _is_out_of_memory(error.__cause__):
             raise MemoryError from error
         return ImageOutcome(task, str(error))
-    faces = detector.predict(image, landmarks=request.landmarks)
+    if request.crops:
+        _write_crops(request, task, photo, faces)
     if drawing := request.drawing(task):
-        write_picture(drawing, draw(image, faces))
-    record = Record(task.path, image.shape[1], image.shape[0], compact_json(face_records(faces)))
-    return ImageOutcome(task, record, crc)
+        write_picture(drawing, draw(photo, faces))
+    camera = camera_matrix(photo.width, photo.height, request.field_of_view)
+    encoded = to_json(faces, *request.extras, camera=camera)
+    return ImageOutcome(task, Record(task.path, photo.width, photo.height, encoded), crc)
+
+
+def _write_crops(request: Request, task: ImageTask, photo: Photo, faces: Faces) -> None:
+    frame, scale, origin = photo.reduced(math.inf)  # what the landmarks needed is fine enough for these
+    for index, crop in enumerate(align(frame, (five_points(faces) - origin) / scale)):
+        write_picture(request.crop(task, index), crop)
+    for stale in takewhile(Path.exists, (request.crop(task, index) for index in count(len(faces)))):
+        stale.unlink()  # left by an earlier run, which found more faces
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -45,6 +46,8 @@ def in_threads(
 def in_processes(
     request: Request, tasks: Iterable[ImageTask], workers: int
 ) -> Generator[ImageOutcome, None, None]:
+    if sys.platform == "win32":
+        workers = min(workers, 61)  # it cannot wait on more
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (request,))
     try:
         yield from _in_order(pool, _label_in_worker, batches(tasks, _CHUNK), ahead=2 * workers)

@@ -128,4 +128,6 @@ def _relative_to(folder: Path, image: str) -> str:
     """Readers look for a relative name from the annotation file's folder."""
     if os.path.isabs(image) or folder == Path.cwd():
         return image
-    return Path(os.path.relpath(Path(image).parent.resolve(), folder), Path(image).name).as_posix()
+    parent = Path(image).parent.resolve()
+    place = os.path.relpath(parent, folder) if parent.drive == folder.drive else parent
+    return Path(place, Path(image).name).as_posix()

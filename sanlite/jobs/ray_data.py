@@ -1,4 +1,4 @@
-"""The same job on Ray Data. Every node must see the images, drawings and model at the same paths."""
+"""The same job on Ray Data. Every node must see the images, output folders and model at the same paths."""
 
 import logging
 import math
@@ -36,7 +36,8 @@ def run_on_ray(
         raise InputError("Ray hands out the GPUs, so give --device cuda without a number")
     settings["device"] = "cuda" if on_gpu else "cpu"
     settings |= {name: portable_name(settings[name]) for name in ("model", "finder") if name in settings}
-    request = replace(request, settings=settings, drawings=request.drawings and request.drawings.absolute())
+    drawings, crops = (folder and folder.absolute() for folder in (request.drawings, request.crops))
+    request = replace(request, settings=settings, drawings=drawings, crops=crops)
     with connected() as ray:
         actors, cpus, gpus = plan_actors(ray.cluster_resources(), on_gpu, workers)
         context = ray.data.DataContext.get_current()
@@ -128,6 +129,7 @@ def _private_environment() -> Iterator[None]:
         os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
         os.environ.update(
             HOME=home,
+            USERPROFILE=home,  # the home on Windows
             PYTHONUSERBASE=site.getuserbase(),
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_USAGE_STATS_ENABLED="0",

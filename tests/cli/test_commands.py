@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from click.testing import CliRunner
 from PIL import Image
@@ -136,6 +137,7 @@ def test_a_folder_job_takes_a_phones_heic_photos(tiny, portrait):
     exif = Image.Exif()
     exif[0x0112] = 6  # held upright, so stored on its side
     stored = Image.fromarray(np.rot90(portrait[:256, 100:356, ::-1]))
+    pillow_heif.register_heif_opener()
     stored.save("photos/IMG_1.HEIC", exif=exif.tobytes(), quality=80, enc_params={"preset": "ultrafast"})
     record = json.loads(sanlite("predict", "photos", *TINY).stdout.splitlines()[0])
     assert record["image"] == "photos/IMG_1.HEIC"

@@ -2,13 +2,15 @@
 
 import csv
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from sanlite import Faces, InputError
+from sanlite.analysis.values import to_json
 from sanlite.formats import read_annotations
-from sanlite.formats.record import Origin, Record, compact_json, face_records
+from sanlite.formats.record import Origin, Record
 from sanlite.jobs.inputs import ImageTask
 from sanlite.jobs.outputs import Output
 
@@ -35,7 +37,7 @@ def images(tmp_path, monkeypatch):
 
 def write(path):
     found = {"a.jpg": FACES[:0], **dict.fromkeys(NAMES, FACES)}
-    records = [Record(name, 9, 9, compact_json(face_records(faces))) for name, faces in found.items()]
+    records = [Record(name, 9, 9, to_json(faces)) for name, faces in found.items()]
     Output(path).write(
         [(ImageTask(record.image, record.image), record) for record in records], Origin("san", 101)
     )
@@ -59,7 +61,7 @@ def test_what_is_written_reads_back_from_anywhere(tmp_path, monkeypatch, folder,
 @pytest.mark.parametrize("name", ["a\rb.jpg", "a\r\nb.jpg", "\ra.jpg"])
 def test_a_carriage_return_in_a_name_reads_back_from_csv(tmp_path, name):
     (tmp_path / name).touch()
-    record = Record(name, 9, 9, compact_json(face_records(FACES[:1])))
+    record = Record(name, 9, 9, to_json(FACES[:1]))
     Output(tmp_path / "a.csv").write([(ImageTask(name, name), record)], Origin("san", 101))
     assert read_annotations("a.csv")[0].image.name == name
 
@@ -123,6 +125,18 @@ def test_other_programs_files_with_an_unlabelled_point(tmp_path, suffix, text):
     (face,) = read_annotations(f"a.{suffix}")
     assert face.visible.tolist() == [True, False, True]
     assert face.points[face.visible].tolist() == [[1.5, 2], [30, 40]]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_long_file_is_never_in_memory_whole(tmp_path, suffix):
+    results = [(ImageTask("a.jpg", "a.jpg"), Record("a.jpg", 9, 9, to_json(FACES)))] * 100
+    Output(path := tmp_path / f"long.{suffix}").write(results, Origin("san", 101))
+    read_annotations(write(tmp_path / f"short.{suffix}"))  # so that imports do not count
+    tracemalloc.start()
+    faces = read_annotations(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(faces) == 200 and peak < 1.5 * path.stat().st_size
 
 
 def test_imglab_declares_latin_1_and_writes_utf_8(tmp_path):

@@ -1,12 +1,19 @@
+import csv
 import json
+import ntpath
 import os
+import posixpath
 import resource
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,17 +21,19 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from sanlite import BackendError, Detector, InputError, SanliteError
+from sanlite import BackendError, Detector, InputError, SanliteError, align, camera_matrix
+from sanlite.analysis.values import named_values, to_dicts
 from sanlite.backends.onnxruntime import Session
 from sanlite.cli.main import main
 from sanlite.formats import read_annotations
+from sanlite.jobs import job as jobs
 from sanlite.jobs import local
 from sanlite.jobs.inputs import ImageTask, find_images
 from sanlite.jobs.job import Counts, run_job
 from sanlite.jobs.journal import open_journal
 from sanlite.jobs.labeller import Request
 from sanlite.jobs.outputs import Output
-from sanlite.jobs.ray_data import plan_actors
+from sanlite.jobs.ray_data import _private_environment, plan_actors
 
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = {"model": "san-tiny", "device": "cpu"}
@@ -180,6 +189,76 @@ def test_another_finder_never_mixes_with_a_stopped_job_and_reaches_its_processes
     assert OUT.read_text().count('"faces":[]') == 26
 
 
+def test_a_job_that_began_with_an_earlier_releases_weights_starts_again(stop_after_three, monkeypatch):
+    read = stop_after_three(draw="drawn")
+    with closing(sqlite3.connect("out.jsonl.journal")) as journal, journal:
+        settings = json.loads(journal.execute("SELECT json FROM settings").fetchone()[0])
+        del settings["finder"]
+        journal.execute("UPDATE settings SET json = ?", [json.dumps({**settings, "model": "earlier"})])
+    monkeypatch.setitem(jobs._EARLIER_MODELS, "earlier", "san-tiny")
+    with pytest.raises(InputError, match="another --model"):
+        job(draw="drawn", model="san")
+    assert job(draw="drawn") == Counts(6, 0, 0) and len(read) == 6
+
+
+def predict(*words):
+    return CliRunner().invoke(main, ["predict", "--model", "san-tiny", "--device", "cpu", *map(str, words)])
+
+
+def test_further_values_go_into_json_lines_and_after_a_csvs_columns(tiny):
+    cv2.imwrite("photos/none.png", np.zeros((9, 9), np.uint8))
+    faces, camera = tiny.predict("photos/0.jpg"), camera_matrix(400, 300, 40)
+    extras = ["readings", "position", *["pupils", "gaze", "expressions", "depth"] * bool(faces.readout)]
+    words = [PHOTOS, "--field-of-view", 40, *(f"--with={name}" for name in [*extras, "scores"])]
+    assert predict(*words, "--out", OUT).exit_code == predict(*words, "--out", "a.csv").exit_code == 0
+    assert json.loads(OUT.read_text().splitlines()[0])["faces"] == to_dicts(faces, *extras, camera=camera)
+    header, first, *_, faceless = csv.reader(Path("a.csv").read_text("utf-8-sig").splitlines())
+    values, own = named_values(faces, extras, camera), 7 + 3 * 68
+    assert tuple(header[own:]) == values.names and len(faceless) == len(header)
+    np.testing.assert_allclose([float(cell or "nan") for cell in first[own:]], values.rows[0], atol=0.06)
+    assert len(read_annotations("a.csv")) == 6
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--with", "readings", "--out", "a.xml"], "no place for --with"),
+        (["--with", "pupils", "--model", "agents", "--out", OUT], "no pupils"),
+        (["--crops", "crops", "--landmarks", "36"], "leave out --landmarks"),
+        (["--crops", "crop.png"], "takes a folder"),
+        (["https://host/a.jpg?token=SECRET"], "https://host: no such file"),
+    ],
+)
+def test_what_cannot_be_given_is_refused_before_any_work(words, cause):
+    result = predict(PHOTOS, *words)
+    assert result.exit_code == 1 and cause in result.output and os.listdir() == ["photos"]
+
+
+def test_crops_are_aligned_faces_and_replace_nothing_unasked(tiny, portrait):
+    large = cv2.resize(np.hstack([portrait[:300, 80:380]] * 2), None, fx=5, fy=5)
+    cv2.imwrite("photos/0.jpg", large)
+    assert predict(PHOTOS, "--crops", "photos/crops").exit_code == 0
+    crops = [cv2.imread(f"photos/crops/0.jpg.face{n}.png") for n in (1, 2)]
+    assert abs(np.int16(crops) - align(large, tiny.predict("photos/0.jpg"))).mean() < 2
+    os.rename("photos/crops/0.jpg.face1.png", "first.png")
+    assert "0.jpg.face2.png exists" in predict("photos/0.jpg", "--crops", "photos/crops").output
+    assert predict(PHOTOS, "--crops", "photos/crops", "--max-faces", 1, "--overwrite").exit_code == 0
+    assert sorted(os.listdir("photos/crops")) == [f"{index}.jpg.face1.png" for index in range(6)]
+
+
+def test_windows_gets_no_more_processes_than_it_can_wait_on(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(local, "ProcessPoolExecutor", lambda n, *_: sizes.append(n) or ThreadPoolExecutor(1))
+    monkeypatch.setattr(local, "sys", SimpleNamespace(platform="win32"))
+    assert not list(local.in_processes(Request(SETTINGS), [], 128)) and sizes == [61]
+
+
+@pytest.mark.parametrize("system", [posixpath, ntpath])
+def test_a_private_rays_home_has_the_file_that_stops_it_calling_out(system):
+    with _private_environment():
+        assert Path(system.expanduser("~/ray_bootstrap_config.yaml")).is_file()
+
+
 def twin_of_photos(name):
     """Other pictures with the same names, sizes and times. JPEG readers ignore the padding."""
     Path(name).mkdir()
@@ -254,7 +333,7 @@ def exhaust_onnxruntime():
 )
 def test_each_librarys_lack_of_memory_costs_one_photo(monkeypatch, capfd, exhaust):
     def predict(detector, image, predict=Detector.predict, **settings):
-        return exhaust() if image.shape[1] == 380 else predict(detector, image, **settings)
+        return exhaust() if image.width == 380 else predict(detector, image, **settings)
 
     monkeypatch.setattr(Detector, "predict", predict)
     assert job(workers=1) == Counts(6, 0, 1)
