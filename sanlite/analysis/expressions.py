@@ -22,10 +22,9 @@ def gaze(faces: Faces) -> np.ndarray:
 
     NaN if no pupil is seen.
     """
-    angles = outputs(faces).gaze
-    if faces.pupils is None:
+    if isinstance(faces, Faces) and faces.readout and faces.pupils is None:
         raise InputError("gaze needs pupils, and the model of these faces gives none")
-    return angles.copy()
+    return outputs(faces).gaze.copy()
 
 
 def points_3d(faces: Faces) -> np.ndarray:
@@ -45,6 +44,8 @@ def outputs(faces: Faces) -> Outputs:
     """The readout's, with NaN for what is hidden."""
     readout = readout_of(faces)
     points = faces.points if faces.pupils is None else np.concatenate([faces.points, faces.pupils], axis=1)
+    if (given := points.shape[1]) != len(readout.template):
+        raise InputError(f"the readout reads {len(readout.template)} points, and these faces have {given}")
     with np.errstate(all="ignore"):  # points that are not finite, or all in one place, have no pose
         found = readout(np.ascontiguousarray(points, np.float32))
     brows = [faces.scheme.regions[name] for name in ("right_brow", "left_brow")]

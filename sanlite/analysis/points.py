@@ -44,8 +44,8 @@ def remembered(function: Callable[[Faces], T]) -> Callable[[Faces], T]:
         if not isinstance(faces, Faces):
             raise InputError(f"this needs more than points, so pass Faces, not a {type(faces).__name__}")
         # Their arrays may have been written to since.
-        pupils = None if faces.pupils is None else faces.pupils.tobytes()
-        key = faces, faces.points.tobytes(), faces.scores.tobytes(), pupils
+        arrays = faces.points, faces.scores, faces.pupils, faces.pupil_scores
+        key = faces, [array.tobytes() for array in arrays if array is not None]
         known, result = last
         if known != key:
             result = function(faces)

@@ -87,7 +87,10 @@ def named_values(faces: Faces, groups: Iterable[str], camera: ArrayLike | None =
     Args:
         camera: The matrix that "position" needs.
     """
-    names, decimals, blocks = (), (), [np.empty((len(faces), 0))]
+    _check(faces)
+    names: tuple[str, ...] = ()
+    decimals: tuple[int, ...] = ()
+    blocks = [np.empty((len(faces), 0))]
     for group in dict.fromkeys(groups):
         if group not in _GROUPS:
             raise InputError(f"no values are called {group!r}; expected one of {', '.join(_GROUPS)}")
@@ -96,11 +99,17 @@ def named_values(faces: Faces, groups: Iterable[str], camera: ArrayLike | None =
     return Values(names, decimals, np.concatenate(blocks, axis=1))
 
 
+def _check(faces: Faces) -> None:
+    if not isinstance(faces, Faces):
+        raise InputError(f"expected Faces, got {type(faces).__name__}")
+
+
 def to_dicts(faces: Faces, *extras: str, camera: ArrayLike | None = None) -> list[dict[str, Any]]:
     """Each face as plain lists and numbers: its id if tracked, box, confidence, points and scores.
 
     `extras` add their values under the names of their columns, but "depth" adds one list. NaN becomes None.
     """
+    _check(faces)
     fields = {
         "box": faces.boxes,
         "confidence": faces.confidence,
@@ -137,10 +146,11 @@ def to_pandas(faces: Faces | Iterable[Faces], *extras: str, camera: ArrayLike | 
     pandas, groups = require("pandas", "pandas"), ("confidence", "box", "readings", *extras)
     frames = [faces] if isinstance(faces, Faces) else list(faces)
     values = [named_values(one, groups, camera) for one in frames]
+    values = values or [named_values(Faces.empty(68), groups[:3])]
     if len({one.names for one in values}) != 1:
-        raise InputError("a table needs the Faces of at least one frame, all from the same model")
+        raise InputError("the Faces of a table must all be from the same model")
     table = pandas.DataFrame(np.concatenate([one.rows for one in values]), columns=values[0].names)
-    if len(ids := [one.ids for one in frames if one.ids is not None]) == len(frames):
+    if len(ids := [one.ids for one in frames if one.ids is not None]) == len(values):
         table.insert(0, "id", np.concatenate(ids))
     if not isinstance(faces, Faces):
         table.insert(0, "frame", np.repeat(range(len(frames)), [len(one) for one in frames]))

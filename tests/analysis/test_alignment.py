@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from sanlite import Faces, InputError, align
 from sanlite.analysis.alignment import ARCFACE
@@ -96,6 +97,15 @@ def test_a_tilted_and_enlarged_photo_gives_the_same_crop(portrait, tiny):
     tilted = cv2.warpAffine(portrait, cv2.getRotationMatrix2D((225, 90), 25, 1.3), (512, 512))
     plain, undone = (align(image, tiny.predict(image))[0] for image in (portrait, tilted))
     assert cv2.absdiff(plain, undone).mean() < cv2.absdiff(plain, np.roll(plain, 2, axis=1)).mean()
+
+
+def test_crops_are_bgr_unless_rgb_is_asked_for(portrait):
+    points, rgb = posed() - 80, np.ascontiguousarray(portrait[..., ::-1])
+    bgr, picture = align(portrait, points), Image.fromarray(rgb)
+    assert np.array_equal(align(picture, points), bgr) and not np.array_equal(bgr, bgr[..., ::-1])
+    assert all(np.array_equal(align(one, points, channels="rgb"), bgr[..., ::-1]) for one in (picture, rgb))
+    planes = cv2.cvtColor(portrait, cv2.COLOR_BGR2YUV_I420)
+    assert cv2.absdiff(align(planes, points, channels="i420"), bgr).mean() < 3
 
 
 def test_no_faces(portrait):
