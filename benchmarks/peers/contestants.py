@@ -2,7 +2,8 @@
 that start-up can be timed.
 
 A peer gets its frame already in RGB, and its clock stops before its points become an array. Ours start from
-the decoder's BGR and stop with the arrays made.
+the decoder's BGR and stop with the arrays made. Only `raw_jobs`, which start from a JPEG or a camera's
+buffer, put OpenCV's decoder or its colour conversion on a peer's clock.
 """
 
 from __future__ import annotations
@@ -48,6 +49,15 @@ class Sanlite:
             "batch of boxes": lambda frame, box: detector.predict(frame, boxes=[box] * BATCH),
         }
 
+    def raw_jobs(self) -> dict[str, Job]:
+        from sanlite import Tracker
+
+        tracker = Tracker(self._open(max_faces=1))
+        return {
+            "JPEG": lambda content, box: self.still(content.data),
+            "tracking NV12": lambda frame, box: tracker.update(frame, channels="nv12"),
+        }
+
     def points(self, frame: Any) -> list[Any]:
         return self.still(frame).points.tolist()
 
@@ -76,6 +86,16 @@ class MediaPipe:
         return {
             "still": self.still,
             "tracking": lambda frame, box: tracker.process(frame).multi_face_landmarks or [],
+        }
+
+    def raw_jobs(self) -> dict[str, Job]:
+        import cv2
+
+        cv2.setNumThreads(1)
+        track = self.jobs()["tracking"]
+        return {
+            "JPEG": lambda content, box: self.still(cv2.imdecode(content, cv2.IMREAD_COLOR_RGB)),
+            "tracking NV12": lambda frame, box: track(cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12), box),
         }
 
     def points(self, frame: Any) -> list[Any]:

@@ -29,9 +29,14 @@ class Server:
     def _jobs(self) -> dict[str, Job]:
         return self._contestant.jobs()
 
+    @cached_property
+    def _raw_jobs(self) -> dict[str, Job]:
+        return self._contestant.raw_jobs()
+
     def _copy(self, frame: Any) -> Any:
         """A fresh copy in the contestant's channel order, as warm in the cache as a decoder leaves it."""
-        return (frame[..., ::-1] if self._contestant.channels == "rgb" else frame).copy()
+        swapped = self._contestant.channels == "rgb" and frame.ndim == 3
+        return (frame[..., ::-1] if swapped else frame).copy()
 
     def start(self, frame: str) -> dict[str, float]:
         """From before any import to the first result. It must be the first request."""
@@ -53,7 +58,7 @@ class Server:
         """Milliseconds and faces found for a clip's frames in order, until it or the time is over."""
         import numpy as np
 
-        call, calls, spent = self._jobs[job], [], 0.0
+        call, calls, spent = self._jobs.get(job) or self._raw_jobs[job], [], 0.0
         warm = 0 if job.startswith("batch") else WARM_CALLS  # a batch is its own warm-up
         for index, (stored, box) in enumerate(zip(np.load(frames, mmap_mode="r"), boxes, strict=True)):
             frame = self._copy(np.asarray(stored))
