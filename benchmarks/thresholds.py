@@ -18,7 +18,7 @@ from sanlite.backends.base import Backend, Located
 from sanlite.evaluation.evaluate import CLEAR_FACE
 from sanlite.evaluation.metrics import average_precision, match_boxes
 from sanlite.formats.wider import Scene, read_wider
-from sanlite.image import read_image
+from sanlite.image import load_image, read_image
 from sanlite.model.description import Rejection
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline, sigmoid
 from sanlite.train.data import is_validation
@@ -30,24 +30,24 @@ REFERENCE_SIDE = 640  # at which the sizes of faces are counted
 
 
 class Replay(Backend):
-    """Recorded answers of the landmark network, so that trying a setting costs no network pass."""
+    """Remembers the landmark network's answers for one frame, so that a setting seldom costs a pass."""
 
     find = warmup = close = None
 
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend, frame: Any) -> None:
+        self.backend, self.frame = backend, frame
         self.answers: dict[bytes, Located] = {}
 
-    def record(self, backend: Backend, frame: np.ndarray, affines: np.ndarray) -> None:
-        for affine in affines:
-            self.answers[affine.tobytes()] = backend.locate([frame], affine[None])
-
     def locate(self, frames: Any, affines: np.ndarray, landmarks: Any = None) -> Located:
+        for affine in affines:
+            if affine.tobytes() not in self.answers:
+                self.answers[affine.tobytes()] = self.backend.locate([self.frame], affine[None])
         rows = [self.answers[affine.tobytes()] for affine in affines]
         return Located(*map(np.concatenate, zip(*rows, strict=True)))
 
 
 class Recorded(NamedTuple):
-    """A scene's candidates, and a pipeline that knows both passes over each."""
+    """A scene's candidates, and a pipeline that remembers its passes over them."""
 
     scene: Scene
     zoom: float
@@ -56,14 +56,9 @@ class Recorded(NamedTuple):
 
 
 def record(detector: Detector, scene: Scene) -> Recorded:
-    frame, replay = read_image(scene.image), Replay()
-    candidates, pipeline = detector.candidates(frame, None), replace(detector.pipeline, backend=replay)
-    if used := [candidate.placement for candidate in candidates]:
-        affines = pipeline.model.crop.affines(used)
-        replay.record(detector.backend, frame, affines)
-        fitted = pipeline.fit(used, pipeline.locate([], affines).points)
-        replay.record(detector.backend, frame, pipeline.model.crop.affines(fitted))
-    return Recorded(scene, REFERENCE_SIDE / max(frame.shape), candidates, pipeline)
+    frame = load_image(read_image(scene.image))
+    pipeline = replace(detector.pipeline, backend=Replay(detector.backend, frame))
+    return Recorded(scene, REFERENCE_SIDE / max(frame.shape[:2]), detector.pipeline.find(frame), pipeline)
 
 
 def predicted(seen: Recorded, floor: float, weight: float) -> tuple[np.ndarray, np.ndarray]:
@@ -104,8 +99,8 @@ def main() -> None:
     for model in given.models:
         with Detector(model, device="cpu", min_confidence=0) as detector:
             seen = [record(detector, scene) for scene in scenes]
-            name = detector.bundle.meta["name"]
-        rows += [{"model": name, **row_for(seen, *setting)} for setting in product(FLOORS, WEIGHTS)]
+            name = detector.bundle.name
+            rows += [{"model": name, **row_for(seen, *setting)} for setting in product(FLOORS, WEIGHTS)]
     print(table(rows))
     save("thresholds", rows)
 

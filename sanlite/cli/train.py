@@ -40,10 +40,19 @@ def command(
     for module in ("torch", "safetensors", "onnx"):  # export comes last, too late to find onnx missing
         require(module, "train")
     from sanlite.train.loop import train
-    from sanlite.train.recipe import load_recipe, scaled
+    from sanlite.train.recipe import RECIPES, load_recipe, scaled
+    from sanlite.train.run_folder import stored_recipe
 
+    # A run goes on under its name, even if no shipped recipe has that name any more.
+    stored = stored_recipe(out)
+    gone = (
+        stored
+        and stored.name == recipe
+        and not (RECIPES / f"{recipe}.toml").exists()
+        and not Path(recipe).exists()
+    )
     try:
-        train(scaled(load_recipe(recipe, overrides), scale), data, out, device)
+        train(stored if stored and gone else scaled(load_recipe(recipe, overrides), scale), data, out, device)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             error.strerror = f"{error.strerror}; free some space, and the same command resumes the run"

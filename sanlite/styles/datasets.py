@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from sanlite.errors import InputError
+from sanlite.errors import InputError, require
 from sanlite.files import atomic
 from sanlite.formats.paths import walk
 from sanlite.image import IMAGE_SUFFIXES, read_image
@@ -86,6 +86,8 @@ def _mirror(path: Path, targets: dict[str, Path]) -> None:
                 continue
             styled = apply_filter(image, FILTERS[style])
             if not cv2.haveImageWriter(f"a{suffix}"):  # such as HEIC
+                if suffix not in Image.registered_extensions():
+                    require("pillow_heif", "heic").register_heif_opener()
                 Image.fromarray(styled[..., ::-1]).save(
                     partial, Image.registered_extensions()[suffix], quality=95
                 )

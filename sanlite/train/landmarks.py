@@ -21,7 +21,7 @@ from sanlite.pipeline.shape import SHAPE, ShapeModel
 from sanlite.schemes import CUSTOM, read_scheme, scheme_for
 from sanlite.train import losses
 from sanlite.train.architecture import SQUARE, Crop, coarsest_stride
-from sanlite.train.augment import Batch, draw_batch, plain_affines, read_augment
+from sanlite.train.augment import Augment, Batch, draw_batch, plain_affines, read_augment
 from sanlite.train.bank import as_pixels, to_picture
 from sanlite.train.data import read_photos, read_sources, with_pupils
 from sanlite.train.draws import chance, uniform
@@ -31,6 +31,7 @@ from sanlite.train.filters import in_style
 from sanlite.train.inherited_rejection import CHECKED, SHARE, InheritedRejection
 from sanlite.train.mining import rejection_rows, with_found_boxes
 from sanlite.train.pretrained import load_pretrained
+from sanlite.train.readout import SCHEMES, add_readout
 from sanlite.train.recipe import Phase, Recipe, merged
 from sanlite.train.records import Count, Positive, Share, record
 from sanlite.train.shape import fit_shape, write_if_better
@@ -74,6 +75,7 @@ class Options:
     calibration: Count = 256  # training crops that set the int8 ranges
     augment: dict[str, Any] = field(default_factory=dict)
     shape: dict[str, float] = field(default_factory=dict)  # the mix to fit a shape model on; none if empty
+    readout: str = ""  # the labels.npz of faces with depth and expressions, to fit a readout on
     shape_augment: dict[str, Any] = field(default_factory=dict)  # laid over `augment` for that fit
 
 
@@ -107,6 +109,10 @@ class LandmarkTask(Task):
             self.scheme = read_scheme(self.landmarks)
         except ValueError as error:
             raise InputError(f"{recipe.name}: options.scheme: {error}") from None
+        if options.readout and not (self.scheme in SCHEMES and resolve(options.readout, data, out).is_file()):
+            raise InputError(
+                f"{recipe.name}: options.readout needs an existing file, and 68 or 98 standard points"
+            )
         if self.net.outputs > count:
             self.scheme, count = with_pupils(self.scheme), self.net.outputs
         largest = 2 * max(self.read_options(Options, phase).size for phase in recipe.phases)
@@ -121,9 +127,22 @@ class LandmarkTask(Task):
                 read_photos(resolve(options.scenes, data, out)), finder, options.surest_mistake, device
             )
         self.examples = Examples(rows, count, device)
+        if self.net.outputs > self.net.landmarks and not self.examples.visible[..., -2:].any():
+            self._inherit_pupils(start)
         self.inherited = None
         if start and start.meta.get("rejection") and self.net.face is not None and not options.scenes:
             self.inherited = InheritedRejection(start, self.examples)
+
+    def _inherit_pupils(self, start: Bundle | None) -> None:
+        """Where no source has pupils, take the start's, or training would wear them away."""
+        if not (start and start.landmarks.has_pupils):
+            raise InputError(f"{self.recipe.name}: model.pupils needs a source with pupils, such as WFLW")
+        net, examples, self.augment = load_net(start).to(self.device), self.examples, Augment()
+        for rows in examples.visible[:, 0].any(1).nonzero()[:, 0].split(64):
+            images, transforms = self._plain(rows)
+            pupils = to_picture(transforms, self._peaks(net, images)[:, -2:])
+            examples.points[rows, :, -2:] = torch.stack([pupils, pupils.flip(1)], dim=1)
+            examples.visible[rows, :, -2:] = True
 
     def _describe_landmarks(self, start: Bundle | None) -> dict[str, Any]:
         """The `landmarks` table of model.json: the recipe's own scheme, its start's, or that of the count."""
@@ -341,3 +360,5 @@ class LandmarkTask(Task):
             from sanlite.export.bundles import add_graphs
 
             add_graphs(folder, self.calibration())
+            if options.readout:
+                add_readout(folder, resolve(options.readout, self.data, self.out))

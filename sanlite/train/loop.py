@@ -48,7 +48,7 @@ def train(recipe: Recipe, data: Path, out: Path, device: str | torch.device = "a
     if isinstance(job, type) and not recipe.phases:
         raise InputError(f"{recipe.name}: needs a [[phase]]")
     # A pipeline claims its folder itself, once it has read its steps.
-    with nullcontext() if recipe.task == "pipeline" else claim_run(out, recipe, data):
+    with nullcontext(recipe) if recipe.task == "pipeline" else claim_run(out, recipe, data) as recipe:
         if isinstance(job, type):
             torch.manual_seed(recipe.seed)  # the same on every process, so all start from the same weights
             fit(job(recipe, data, out, chosen))

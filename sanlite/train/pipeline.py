@@ -1,7 +1,6 @@
 """Several recipes as one command, which resumes where it stopped."""
 
 import dataclasses
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 import torch
 
 from sanlite.errors import InputError
-from sanlite.files import atomic
 from sanlite.train.checkpoint import STATE_FOLDER
 from sanlite.train.loop import train
 from sanlite.train.recipe import Recipe, load_recipe, scaled
 from sanlite.train.records import Positive, record
-from sanlite.train.run_folder import check_data, claim_run
+from sanlite.train.run_folder import changed_settings, check_data, claim_run, stored_recipe
+
+_FINISHED = f"{STATE_FOLDER}/finished.json"  # only its presence counts
 
 
 @dataclass(frozen=True)
@@ -40,29 +40,22 @@ def _run_steps(steps: list[Recipe], data: Path, out: Path, device: torch.device)
             "delete those folders too, or choose a new folder"
         )
     for step in steps[: len(steps) - len(waiting)]:
-        check_data(out / step.name, step, data)
+        check_data(out / step.name, stored_recipe(out / step.name) or step, data)
     for step in waiting:
         train(step, data, out / step.name, device)
-        with atomic(_marker(step, out)) as temporary:
-            temporary.write_text(_settings(step), encoding="utf-8")
-
-
-def _marker(step: Recipe, out: Path) -> Path:
-    return out / step.name / STATE_FOLDER / "finished.json"
-
-
-def _settings(step: Recipe) -> str:
-    return json.dumps(dataclasses.asdict(step), sort_keys=True)
+        (out / step.name / _FINISHED).touch()
 
 
 def _is_finished(step: Recipe, out: Path) -> bool:
-    marker = _marker(step, out)
-    return marker.is_file() and marker.read_text(encoding="utf-8") == _settings(step)
+    stored = stored_recipe(out / step.name)
+    return (
+        (out / step.name / _FINISHED).is_file() and stored is not None and not changed_settings(stored, step)
+    )
 
 
 def _load_steps(recipe: Recipe) -> list[Recipe]:
     """All are read first, so that a mistake in the last does not wait for the others to train."""
-    plain = Recipe(recipe.name, recipe.task, options=recipe.options)
+    plain = Recipe(recipe.name, recipe.task, options=recipe.options, own=recipe.own)
     for key, value in vars(recipe).items():
         if value != getattr(plain, key):
             raise InputError(f"{recipe.name}: a pipeline has no {key}; give it to a step, in options.set")
@@ -80,6 +73,14 @@ def _load_steps(recipe: Recipe) -> list[Recipe]:
         scaled(load_recipe(step if isinstance(step, dict) else key, options.set.get(key, ())), options.scale)
         for step, key in zip(options.steps, keys, strict=True)
     ]
+    if not any(
+        "steps" in key or (key == "options" and "steps" in value) for key, value in recipe.own.items()
+    ):
+        # The steps are those of a shipped pipeline, so only what was set beside them is the caller's own.
+        steps = [
+            dataclasses.replace(step, own={"set": options.set.get(key, []), "scale": options.scale})
+            for step, key in zip(steps, keys, strict=True)
+        ]
     names = [step.name for step in steps]
     for step in steps:
         if step.task == "pipeline":

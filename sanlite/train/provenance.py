@@ -21,7 +21,7 @@ def provenance(recipe: Recipe, start: Bundle | None) -> dict[str, Any]:
         "start": start and {"name": start.name, "digest": start.digest},
         "sources": recipe.sources,
         "licences": licences,
-        "recipe": dataclasses.asdict(recipe),
+        "recipe": {key: value for key, value in dataclasses.asdict(recipe).items() if key != "own"},
     }
     forbidden = any("non-commercial" in terms.lower() for terms in licences.values())
     fields = {"training": training, "licence": RESEARCH if forbidden else inherited.get("licence", RESEARCH)}

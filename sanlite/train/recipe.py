@@ -58,28 +58,34 @@ class Recipe:
     licences: dict[str, str] = field(default_factory=dict)  # of the data, by the start of its paths
     options: dict[str, Any] = field(default_factory=dict)  # the task's own
     phases: tuple[Phase, ...] = ()
+    own: dict[str, Any] = field(default_factory=dict)  # the settings that no shipped recipe gave
 
 
 def load_recipe(name: StrPath | dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
     """A shipped recipe by name, a file, or a table. Overrides read like `batch=16` or `phase.0.steps=100`."""
     if isinstance(name, dict):
-        table, name = (
-            _on_base(copy.deepcopy(name), Path(name.get("name", "a step")), ()),
-            name.get("name", "a step"),
-        )
+        where = name.get("name", name.get("base", "a step"))
+        table, own = _on_base(copy.deepcopy(name), Path(where), ())
     else:
-        table = _read(name, Path(), ())
+        where, (table, own) = str(name), _read(name, Path(), ())
+    table = copy.deepcopy(table)
     for override in overrides:
-        _override(table, override)
+        key, value = _override(table, override)
+        own[key] = value
     try:
         json.dumps(table)  # as a run records it
     except TypeError as error:
-        raise InputError(f"{name}: holds a date or time; put it in quotes") from error
+        raise InputError(f"{where}: holds a date or time; put it in quotes") from error
     tables = table.pop("phase", [])
     if not isinstance(tables, list) or "phases" in table:
-        raise InputError(f"{name}: write each phase as [[phase]], in double brackets")
-    phases = tuple(record(Phase, phase, f"{name}: phase") for phase in tables)
-    return record(Recipe, {**table, "phases": phases}, str(name))
+        raise InputError(f"{where}: write each phase as [[phase]], in double brackets")
+    return as_recipe({**table, "phases": tables, "own": own}, where)
+
+
+def as_recipe(table: dict[str, Any], where: str) -> Recipe:
+    """From what `dataclasses.asdict` gives."""
+    phases = tuple(record(Phase, phase, f"{where}: phase") for phase in table["phases"])
+    return record(Recipe, {**table, "phases": phases}, where)
 
 
 def scaled(recipe: Recipe, factor: float) -> Recipe:
@@ -96,7 +102,9 @@ def scaled(recipe: Recipe, factor: float) -> Recipe:
         )
         for phase in recipe.phases
     )
-    return dataclasses.replace(recipe, phases=phases)
+    return dataclasses.replace(
+        recipe, phases=phases, own=recipe.own | {"scale": factor} if factor != 1 else recipe.own
+    )
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,7 +116,8 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _read(name: StrPath, beside: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
+def _read(name: StrPath, beside: Path, derived: tuple[Path, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A recipe's whole table, and the part of it that is not from a shipped recipe."""
     names = sorted(path.stem for path in RECIPES.glob("*.toml"))
     path = RECIPES / f"{name}.toml" if name in names else beside / name
     if not path.is_file():
@@ -122,26 +131,29 @@ def _read(name: StrPath, beside: Path, derived: tuple[Path, ...]) -> dict[str, A
     return _on_base(table, path, derived)
 
 
-def _on_base(table: dict[str, Any], path: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
+def _on_base(
+    table: dict[str, Any], path: Path, derived: tuple[Path, ...]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    own = {} if path.parent == RECIPES else dict(table)
     base = table.pop("base", None)
     if base is None:
-        return table
+        return table, own
     if not isinstance(base, str):
         raise InputError(f"{path}: base must be a recipe's name or path, got {base!r}")
-    inherited = _read(base, path.parent, (*derived, path.resolve()))
+    inherited, theirs = _read(base, path.parent, (*derived, path.resolve()))
     if "sources" in table:  # one's own data replaces the base's, and does not join it
         inherited.pop("sources", None)
         inherited.pop("licences", None)
-    return merged(inherited, table)
+    return merged(inherited, table), merged(theirs, own)
 
 
-def _override(table: dict[str, Any], override: str) -> None:
+def _override(table: dict[str, Any], override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise InputError(f"a setting is KEY=VALUE, got {override!r}")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         value = text  # the shell has removed a string's quotes
     *parents, last = key.strip().split(".")
     node: Any = table
@@ -151,3 +163,4 @@ def _override(table: dict[str, Any], override: str) -> None:
         node[int(last) if isinstance(node, list) else last] = value
     except (AttributeError, IndexError, TypeError, ValueError) as error:
         raise InputError(f"the recipe has no place for {key!r}") from error
+    return key.strip(), value

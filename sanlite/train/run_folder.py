@@ -1,4 +1,4 @@
-"""A run's folder: one job at a time has it, and only the same recipe on the same data resumes there."""
+"""A run's folder: one job at a time has it, and it resumes from the recipe stored there, on the same data."""
 
 import dataclasses
 import hashlib
@@ -18,34 +18,35 @@ from sanlite.formats.wider import read_wider
 from sanlite.image import IMAGE_SUFFIXES
 from sanlite.train.checkpoint import STATE_FOLDER
 from sanlite.train.data import OPEN_LABELS, read_label_file, read_source
-from sanlite.train.recipe import Recipe
+from sanlite.train.recipe import Recipe, as_recipe, merged
 from sanlite.train.task import resolve
 
 _RECIPE, _DATA = f"{STATE_FOLDER}/recipe.json", f"{STATE_FOLDER}/data.json"
 _FREE_TO_CHANGE = ("bundle", "cuda_graph", "export", "keep_start", "validations")  # none alters a step
 _WORK = {"labels": "*.npz", "styles": "gray/*"}  # what shows that a task without a checkpoint has begun
 _DATA_OPTIONS = ("scenes", "shut_eyes", "folder")  # the options that name data, as sources do
+UNRECORDED = "unrecorded"  # stands for the own settings of a run from 0.2.0 or before
 
 log = logging.getLogger("sanlite.train")
 
 
 @contextmanager
-def claim_run(out: Path, recipe: Recipe, data: Path) -> Iterator[None]:
-    """Make `out` this run's folder. Under torchrun, the first process holds it for all."""
+def claim_run(out: Path, recipe: Recipe, data: Path) -> Iterator[Recipe]:
+    """Make `out` this run's folder, and give the recipe to follow. Under torchrun, one process holds it."""
     with ExitStack() as stack:
-        refusal: list[Exception | None] = [None]
+        answer: list[Exception | Recipe] = [recipe]
         if not dist.is_initialized() or dist.get_rank() == 0:
             try:
                 _check_is_run(out, recipe)
                 stack.enter_context(claim_folder(out))
-                _record(out, recipe, data)
+                answer = [_record(out, recipe, data)]
             except (SanliteError, OSError) as error:
-                refusal = [error]
+                answer = [error]
         if dist.is_initialized():
-            dist.broadcast_object_list(refusal)
-        if refusal[0]:
-            raise refusal[0]
-        yield
+            dist.broadcast_object_list(answer)
+        if isinstance(answer[0], Exception):
+            raise answer[0]
+        yield answer[0]
         if dist.is_initialized():
             dist.barrier()
 
@@ -73,19 +74,41 @@ def _check_is_run(out: Path, recipe: Recipe) -> None:
         raise InputError(f"{out}: exists and is not a training run; choose a new folder")
 
 
-def _record(out: Path, recipe: Recipe, data: Path) -> None:
-    settings = json.loads(json.dumps(dataclasses.asdict(recipe)))
-    if any(out.glob(_WORK.get(recipe.task, f"{STATE_FOLDER}/checkpoint.pt"))) and (out / _RECIPE).exists():
-        earlier = json.loads((out / _RECIPE).read_bytes())
-        changed = [key for key in earlier if key not in _FREE_TO_CHANGE and earlier[key] != settings.get(key)]
-        if changed:
-            raise InputError(f"{out}: holds a run with other {', '.join(changed)}; choose a new folder")
-        digests = check_data(out, recipe, data)
+def stored_recipe(out: Path) -> Recipe | None:
+    """That of the run in `out`, once it has done some work."""
+    if not (out / _RECIPE).exists():
+        return None
+    table = json.loads((out / _RECIPE).read_bytes())
+    table["options"].pop("narrow_eyes", None)  # 0.2.0's labels; a mix now picks such faces itself
+    begun = any(out.glob(_WORK.get(table["task"], f"{STATE_FOLDER}/checkpoint.pt")))
+    return as_recipe({"own": {UNRECORDED: True}, **table}, str(out / _RECIPE)) if begun else None
+
+
+def changed_settings(stored: Recipe, asked: Recipe) -> list[str]:
+    """What the caller now sets otherwise. A shipped recipe may have been edited since, which is no change."""
+    before, now = (json.loads(json.dumps(dataclasses.asdict(recipe))) for recipe in (stored, asked))
+    if UNRECORDED in stored.own:  # so only what the caller sets now can be compared
+        both = merged(before, {key: value for key, value in now["own"].items() if key in before})
+        changed = [key for key in before if both[key] != before[key]]
     else:
-        digests = _digests(recipe, data, out)
-    for name, content in ((_RECIPE, settings), (_DATA, digests)):
+        own = before["own"] | now["own"]
+        changed = [key.partition(".")[0] for key in own if before["own"].get(key) != now["own"].get(key)]
+    changed += [key for key in ("name", "task") if before[key] != now[key]]
+    return sorted(set(changed) - {*_FREE_TO_CHANGE})
+
+
+def _record(out: Path, recipe: Recipe, data: Path) -> Recipe:
+    if stored := stored_recipe(out):
+        if changed := changed_settings(stored, recipe):
+            raise InputError(f"{out}: holds a run with other {', '.join(changed)}; choose a new folder")
+        given = {key.partition(".")[0] for key in recipe.own | stored.own}
+        free = {key: getattr(recipe, key) for key in _FREE_TO_CHANGE if key in given}
+        recipe = dataclasses.replace(stored, own=recipe.own, **free)
+    digests = check_data(out, recipe, data) if stored else _digests(recipe, data, out)
+    for name, content in ((_RECIPE, dataclasses.asdict(recipe)), (_DATA, digests)):
         with atomic(out / name) as temporary:
             temporary.write_text(json.dumps(content, indent=1))
+    return recipe
 
 
 def _digests(recipe: Recipe, data: Path, out: Path) -> dict[str, str]:

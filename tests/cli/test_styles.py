@@ -1,5 +1,6 @@
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from click.testing import CliRunner
@@ -29,6 +30,7 @@ def styles(source, out, *more):
 
 def test_a_heic_photo_is_styled_under_its_own_name(source, tmp_path):
     photo = source / "b.heic"
+    pillow_heif.register_heif_opener()
     Image.open(source / "tëst" / "a.PNG").save(photo)
     assert styles(source, tmp_path / "out").exit_code == 0
     expected = apply_filter(read_image(photo), FILTERS["gray"])

@@ -15,7 +15,7 @@ from PIL import Image
 
 from sanlite import Detector, Tracker
 from sanlite.assets import PORTRAIT
-from sanlite.image import read_image
+from sanlite.image import load_image, read_image
 
 FOLDER = Path(__file__).parent
 MODELS = ("san", "san-tiny", "agents")
@@ -85,7 +85,7 @@ def run_still(model, case, **runtime):
     with Detector(model, device="cpu", threads=1, **runtime, **settings) as detector:
         outputs = _fields(detector.predict(picture, boxes))
         if boxes is None:
-            candidates = detector.candidates(picture, None)
+            candidates = detector.pipeline.find(load_image(picture))
             outputs["candidate logits"] = np.array([candidate.logit for candidate in candidates])
             outputs["candidate boxes"] = np.array([candidate.box for candidate in candidates])
     return outputs

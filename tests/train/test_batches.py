@@ -12,8 +12,9 @@ from sanlite.errors import InputError
 from sanlite.geometry import box_affines
 from sanlite.nets.decode import reference_peaks
 from sanlite.train import losses
-from sanlite.train.augment import Augment, draw_batch, occlude, plain_affines
+from sanlite.train.augment import Augment, draw_batch, plain_affines
 from sanlite.train.bank import Bank, affines
+from sanlite.train.covers import occlude
 from sanlite.train.data import Face, held_out_photos, is_validation, read_sources
 from sanlite.train.examples import Examples, load_rows
 

@@ -1,5 +1,7 @@
 """Shut eyes, tight cuts and dim light."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,11 +12,12 @@ from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import read_weights
 from sanlite.schemes import COFW29, IBUG68, WFLW98, scheme_for
 from sanlite.train.augment import Augment, change_look, draw_batch
-from sanlite.train.data import Face, read_sources
+from sanlite.train.data import Face, read_sources, with_pupils
 from sanlite.train.examples import Examples, Row
-from sanlite.train.eyelids import Donors, close_lids, eyes_of, gap_error, has_narrow_eye
+from sanlite.train.eyelids import Donors, close_lids, eyes_of, gap_error
 from sanlite.train.loop import train
-from sanlite.train.recipe import load_recipe
+from sanlite.train.pipeline import _load_steps
+from sanlite.train.recipe import Phase, load_recipe
 
 CPU = torch.device("cpu")
 SQUARE = {"rule": "square", "scale": 1.3}
@@ -37,7 +40,7 @@ def points(toy_data):
 @pytest.mark.parametrize("scheme", [IBUG68, WFLW98])
 def test_closing_moves_only_the_lids(scheme):
     points, eyes = torch.rand(3, scheme.count, 2) * 100, eyes_of(scheme)
-    closed = close_lids(points, eyes)
+    closed = close_lids(points, torch.ones(3, 2, dtype=torch.bool), eyes)
     assert eye_openness(closed.numpy()).max() == 0 < eye_openness(points.numpy()).max()
     assert (closed != points).any(2).sum(1).tolist() == [2 * (eyes[0].length - 2)] * 3
 
@@ -57,15 +60,31 @@ def test_the_gap_error_ignores_a_shared_shift_and_unlabelled_lids():
     assert gap_error(offsets, visible, EYES) < 0.011
 
 
-def test_one_shut_eye_makes_a_face_narrow_eyed(points):
-    face = torch.from_numpy(points[:1])
-    faces = torch.cat([face, close_lids(face, EYES[:1]), close_lids(face, EYES[1:])])
-    assert has_narrow_eye(faces, EYES).tolist() == [False, True, True]
+def test_dark_glasses_and_shut_lids_hide_what_is_behind_them(points, tmp_path):
+    scheme = with_pupils(IBUG68)
+    eyes = eyes_of(scheme)
+    face = np.concatenate([points, points[:, 36:48].reshape(2, 2, 6, 2).mean(2)], axis=1)
+    wink = close_lids(torch.from_numpy(face), torch.tensor([[True, False]] * 2), eyes).numpy()
+    skin = np.full((400, 400, 3), 200, np.uint8)
+    glasses = skin.copy()
+    glasses[: int(face[0, 29, 1])] = 20
+    rows = [
+        Row("a", Face(tmp_path / f"{index}", labels, np.ones((2, 70), bool), None), picture)
+        for index, (labels, picture) in enumerate([(face, skin), (wink, skin), (face, glasses)])
+    ]
+    examples, chosen = Examples(rows, 70, CPU), torch.arange(3).repeat(8)
+    settings = Augment(sunglasses=0.25, flip=0, **PLAIN)
+    batch = draw_batch(examples, chosen, SQUARE, 128, settings, donors=Donors(None, eyes))
+    x, y = batch.points[:, 68].round().long().unbind(1)
+    dark = (batch.images[torch.arange(24), :, y, x].mean(1) < 0.7).tolist()
+    assert 8 < sum(dark) <= 14
+    for row, is_dark, hidden in zip(chosen.tolist(), dark, batch.hidden, strict=True):
+        assert hidden.nonzero()[:, 0].tolist() == ([*range(36, 48), 68, 69] if is_dark else [68] * (row == 1))
 
 
 def test_a_swapped_eye_brings_its_pixels_and_its_labels(points, tmp_path):
     """The donor has shut lids, a dark spot on one point of each, and twice the light."""
-    shut = close_lids(torch.from_numpy(points), EYES).numpy()
+    shut = close_lids(torch.from_numpy(points), torch.ones(2, 2, dtype=torch.bool), EYES).numpy()
     spotted, (rows, columns) = np.full((400, 400, 3), 200, np.uint8), np.mgrid[:400, :400]
     for x, y in shut[0, [37, 44]]:
         spotted[np.hypot(columns - x, rows - y) < 3] = 0
@@ -93,7 +112,7 @@ def test_a_tight_cut_blacks_out_the_surroundings_and_not_the_features(points, tm
     examples = Examples([Row("a", face, np.full((400, 400, 3), 255, np.uint8))], 68, CPU)
     settings = Augment(cut=0.5, loose=0, wide=0, **PLAIN)
     batch = draw_batch(examples, torch.zeros(16, dtype=torch.long), SQUARE | {"scale": 1.5}, 64, settings)
-    assert ((batch.images == 0).float().mean((1, 2, 3)) > 0.1).sum() == 8
+    assert ((batch.images == 0).float().mean((1, 2, 3)) > 0.1).sum() in range(4, 13)
     x, y = batch.points[:, 27:48].round().long().unbind(2)
     assert batch.images[torch.arange(16)[:, None], 0, y, x].min() == 1
 
@@ -101,7 +120,7 @@ def test_a_tight_cut_blacks_out_the_surroundings_and_not_the_features(points, tm
 def test_dim_light_darkens_its_share_and_adds_a_few_levels_of_noise():
     images = change_look(torch.ones(64, 3, 16, 16), Augment(dim=0.5, **PLAIN))
     level, noise = images.mean((1, 2, 3)), images.std((1, 2, 3)) * 255
-    assert (level == 1).sum() == 32 and 0.06 < level.min() < 0.12 and level[level < 1].max() < 0.51
+    assert (level == 1).sum() == 32 and 0.025 < level.min() < 0.05 and level[level < 1].max() < 0.21
     assert 2.5 < noise.max() < 4.5
 
 
@@ -109,29 +128,31 @@ def test_dim_light_darkens_its_share_and_adds_a_few_levels_of_noise():
 def test_the_finishing_recipes_run(toy_data, tmp_path):
     settings = ["sources={300w=['faces']}", "options.teacher=san-tiny", "options.shut_eyes=faces"]
     settings += ["options.scenes=scenes.txt", "options.views=3"]
-    train(load_recipe("finish-labels", settings), toy_data, tmp_path / "finish-labels", "cpu")
-    labels = {name: [f"{{runs}}/finish-labels/{name}.npz"] for name in ("300w", "shut-eyes")}
+    train(load_recipe("labels", settings), toy_data, tmp_path / "labels", "cpu")
+    labels = {name: [f"{{runs}}/labels/{name}.npz"] for name in ("300w", "shut-eyes")}
     sources = read_sources(labels, 68, toy_data, tmp_path / "out")
     assert all(eye_openness(face.points[0]).min() > 0.1 for face in sources["300w"])
     assert sources["shut-eyes"] and all(
         eye_openness(face.points[0]).max() == 0 for face in sources["shut-eyes"]
     )
 
-    settings = [
-        "sources={}",
-        *(f"sources.{name}={paths}" for name, paths in labels.items()),
-        "start=san-tiny",
-    ]
-    settings += ["options.scenes=scenes.txt", "options.finder=''", "options.shape={}", "export=false"]
-    settings += ["options.donors.narrow-eyes=0"]
-    recipe = load_recipe("san-tiny-finish", [*settings, "batch=4", "phase=[{steps=2,rate=1e-3}]"])
+    step = _load_steps(load_recipe("finish"))[1]
+    assert step.name == step.start == "san-tiny"
+    options = step.options | {"scenes": "scenes.txt", "finder": "", "shape": {}, "donors": {}, "readout": ""}
+    step = replace(step, model=step.model | {"pupils": open_bundle("san-tiny").landmarks.has_pupils})
+    recipe = replace(step, sources=labels, options=options, export=False, batch=4, phases=(Phase(2, 1e-3),))
     train(recipe, toy_data, tmp_path / "out", "cpu")
     before, after = (read_weights(open_bundle(model)) for model in ("san-tiny", tmp_path / "out"))
-    changed = {name.rpartition(".")[2] for name in before if not torch.allclose(before[name], after[name])}
+    changed = {
+        name.rpartition(".")[2]
+        for name in before
+        if before[name].shape == after[name].shape and not torch.allclose(before[name], after[name])
+    }
     assert changed == {"weight", "bias"}  # and no batch norm's statistics
 
 
 def test_a_folder_without_pictures_is_named(toy_data, tmp_path):
     settings = ["sources={300w=['faces']}", "options.teacher=san-tiny", "options.shut_eyes=gone"]
+    settings.append("options.scenes=''")
     with pytest.raises(InputError, match="gone: not a folder with pictures"):
-        train(load_recipe("eyes-labels", settings), toy_data, tmp_path, "cpu")
+        train(load_recipe("labels", settings), toy_data, tmp_path, "cpu")

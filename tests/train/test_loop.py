@@ -18,7 +18,7 @@ from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import read_weights
 from sanlite.train.landmarks import LandmarkTask
 from sanlite.train.loop import train
-from sanlite.train.recipe import load_recipe
+from sanlite.train.recipe import load_recipe, scaled
 
 
 def log(folder):
@@ -58,7 +58,27 @@ def test_a_killed_run_resumes_from_its_checkpoint(toy_data, toy_recipe, tmp_path
     train(load_recipe(toy_recipe), toy_data, tmp_path, "cpu")
     assert len(calls) == 7 + 4  # steps 5 to 8
     assert torch.equal(calls[7], calls[4])
-    assert open_bundle(tmp_path).meta["training"]["steps"] == [8]
+    assert open_bundle(tmp_path).meta["training"]["recipe"]["phases"][0]["steps"] == 8
+
+
+def test_a_run_resumes_from_its_own_recipe_once_the_shipped_one_is_edited_or_gone(
+    toy_data, toy_recipe, tmp_path, monkeypatch
+):
+    shipped, out = tmp_path / "recipes", tmp_path / "out"
+    shipped.mkdir()
+    monkeypatch.setattr("sanlite.train.recipe.RECIPES", shipped)
+    shutil.copy(toy_recipe, shipped)
+    train(load_recipe("toy", ["seed=3"]), toy_data, out, "cpu")
+    digest = open_bundle(out).digest
+    (shipped / "toy.toml").write_text(
+        toy_recipe.read_text().replace("steps = 8", "steps = 9").replace("stem = 8", "stem = 16")
+    )
+    train(load_recipe("toy", ["seed=3"]), toy_data, out, "cpu")
+    with pytest.raises(InputError, match="other scale, seed"):
+        train(scaled(load_recipe("toy"), 2), toy_data, out, "cpu")
+    (shipped / "toy.toml").unlink()
+    assert command_line("toy", toy_data, out).exit_code == 0
+    assert open_bundle(out).digest == digest and log(out)[-1]["step"] == 8
 
 
 def test_keep_start_mixes_the_starting_weights_back_in(toy_data, toy_recipe, tmp_path):
@@ -201,7 +221,7 @@ def test_torchrun_shares_gradients_and_writes_one_bundle(toy_data, toy_recipe, t
     script = tmp_path / "ranks.py"
     script.write_text(
         "import os, sys, torch\nfrom pathlib import Path\nfrom sanlite.train import loop\n"
-        "from sanlite.train.recipe import load_recipe\nreal = loop._run_phase\n"
+        "from sanlite.train.recipe import load_recipe, scaled\nreal = loop._run_phase\n"
         "def run(task, *rest, leader):\n"
         "    real(task, *rest, leader=leader)\n"
         "    torch.save((list(task.parameters()), task.rows(16)), f'{sys.argv[3]}.{os.environ[\"RANK\"]}')\n"

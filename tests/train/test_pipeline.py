@@ -71,7 +71,7 @@ def test_one_command_runs_every_step_and_resumes(toy_data, toy_recipe, tmp_path,
     assert started == ["styles", "discovery", "generators", "generators", "toy"]
     assert len(list(out.glob("styles/*/*.png"))) == 36
     model = open_bundle(out / "toy")
-    assert model.meta["training"]["steps"] == [2]
+    assert model.meta["training"]["recipe"]["phases"][0]["steps"] == 2
     weights = read_weights(model)
     for name, tensor in read_weights(open_bundle(out / "generators")).items():
         assert torch.equal(weights[f"generators.{name}"], tensor)  # they stayed frozen
@@ -91,7 +91,7 @@ def test_one_command_runs_every_step_and_resumes(toy_data, toy_recipe, tmp_path,
     [
         ("options.steps=['styles','sann']", "sann"),
         ("options.steps=['styles','pipeline']", "is a pipeline"),
-        ("options.steps=['discovery','san-paper-discovery']", "name of its own"),
+        ("options.steps=['discovery','discovery']", "name of its own"),
         ("options.set.sann=['batch=2']", "one of the steps"),
         ("options.set.san=['bach=2']", "bach"),
         ("batch=8", "a pipeline has no batch"),
@@ -108,7 +108,12 @@ def test_the_papers_three_recipes_take_a_step_at_full_width(toy_data, tmp_path):
     """On small crops, and without the ImageNet downloads."""
 
     def step(kind, name, *settings):
-        recipe = load_recipe(name, ["options.size=32", "export=false", *settings])
+        (table,) = (
+            one
+            for one in load_recipe("san-paper-pipeline").options["steps"]
+            if name in (one.get("name"), one.get("base"))
+        )
+        recipe = load_recipe(table, ["options.size=32", "export=false", *settings])
         task = kind(recipe, toy_data, tmp_path / recipe.name, CPU)
         task.begin(recipe.phases[0])
         first = next(parameter for parameter in task.net.parameters() if parameter.requires_grad)
@@ -117,8 +122,8 @@ def test_the_papers_three_recipes_take_a_step_at_full_width(toy_data, tmp_path):
         assert not torch.equal(first, before)
         return task
 
-    step(DiscoveryTask, "san-paper-discovery", MINE, "options.pretrained=''", "batch=4")
-    generators = step(CycleGanTask, "san-paper-generators", "sources={a=['faces'],b=['faces']}", "batch=2")
+    step(DiscoveryTask, "discovery", MINE, "options.pretrained=''", "batch=4")
+    generators = step(CycleGanTask, "generators", "sources={a=['faces'],b=['faces']}", "batch=2")
     generators.save(generators.out, "generators", {})
     vgg = paper_features().state_dict()  # a stand-in for VGG-16's file, whose first layer sees red alone
     vgg["features.0.weight"][:, 1:] = 0

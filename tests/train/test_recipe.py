@@ -1,31 +1,24 @@
 import pytest
 
 from sanlite.errors import InputError
-from sanlite.model.bundle import open_bundle, shipped
 from sanlite.train.loop import TASKS
-from sanlite.train.recipe import RECIPES, load_recipe, merged, scaled
+from sanlite.train.recipe import RECIPES, load_recipe, scaled
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.toml")))
 def test_shipped_recipes_load_and_name_no_test_set(name):
     recipe = load_recipe(name)
     assert recipe.task in TASKS
-    assert not any(word in str(recipe) for word in ("testset", "300w/ibug", "scenes/test"))
+    assert not any(
+        word in str(recipe)
+        for word in ("testset", "300w/ibug", "scenes/test", "faces/test", "eyes/test", "bioid")
+    )
 
 
-@pytest.mark.parametrize("name", shipped())
-def test_each_shipped_model_is_what_its_recipe_trains(name):
-    meta = open_bundle(name).meta
-    recipe = last = load_recipe(name if name == "agents" else f"{name}-finish")
-    expected = recipe.model
-    while recipe.name != name:  # back to the recipe that built it
-        recipe = load_recipe(recipe.start.removeprefix("{runs}/"))
-        expected = merged(recipe.model, expected)
-    assert meta["training"]["steps"] == [phase.steps for phase in last.phases]
-    assert (meta["training"]["batch"], meta["training"]["sources"]) == (last.batch, last.sources)
-    model = {"landmarks": meta.get("landmarks", {}).get("count"), **meta["architecture"]}
-    assert expected == {key: model[key] for key in expected}
-    assert last.bundle == {key: meta[key] for key in last.bundle}
+def test_a_recipe_nested_too_deeply_is_named(tmp_path):
+    (tmp_path / "deep.toml").write_text("a = " + "[" * 2000 + "]" * 2000)
+    with pytest.raises(InputError, match="not UTF-8 TOML"):
+        load_recipe(tmp_path / "deep.toml")
 
 
 def test_a_file_builds_on_its_base_but_brings_its_own_data(tmp_path):

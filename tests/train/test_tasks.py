@@ -50,7 +50,7 @@ def test_a_step_reaches_every_weight_and_never_the_host(kind, toy_data, toy_reci
             "start=san-tiny",
             "model={}",
             "options.lids=1",
-            "options.augment={swap=0.5,cut=0.5,dim=0.5}",
+            "options.augment={swap=0.5,cut=0.5,surround=0.5,sunglasses=0.5,masks=0.5,sharpen=0.5,dim=0.2,flat=0.2,tones=0.2}",
         ],
         "teacher": [TEACHER, "model.face_head=false"],
         "squared": ["options.loss=squared", "model.face_head=false"],
@@ -145,6 +145,7 @@ def test_finder_loss_is_least_for_the_true_box():
 @pytest.mark.slow
 def test_a_teacher_labels_faces_and_their_mirror_images(toy_data, toy_recipe, tmp_path):
     settings = ["sources={faces=['faces/face0.pts']}", "options.keep=['faces']", "options.teacher=san-tiny"]
+    settings.append("options.shut_eyes=''")
     (toy_data / "one.txt").write_text("\n".join((toy_data / "scenes.txt").read_text().splitlines()[:3]))
     train(
         load_recipe("labels", [*settings, "options.scenes=one.txt", "options.least_score=0"]),

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from sanlite.train.augment import in_boxes
 from sanlite.train.bank import affines, pixel_grid, to_picture
-from sanlite.train.windows import Pyramid, as_mosaics, as_tiles, cover_mouths, fill_outside
+from sanlite.train.covers import add_masks, surround
+from sanlite.train.windows import Pyramid, as_mosaics, as_tiles
 
 CPU = torch.device("cpu")
 FIRST = torch.zeros(1, dtype=torch.long)
@@ -42,14 +44,20 @@ def test_a_mosaic_holds_its_tiles_in_reading_order():
     assert torch.equal(mosaics[1, :, :4, 4:], tiles[5]) and torch.equal(as_tiles(mosaics, 2), tiles)
 
 
-def test_only_the_black_outside_is_filled(white):
-    images = torch.zeros(4, 3, 16, 16)
-    images[:, 0, :8] = 0.3
-    filled = fill_outside(images, white)
-    assert torch.equal(filled[:, :, :8], images[:, :, :8]) and filled[:, :, 8:].mean() > 0.1
+def test_only_what_is_outside_the_window_is_replaced(white):
+    images, others = torch.full((32, 3, 32, 32), 0.3), torch.ones(32, 3, 32, 32)
+    where, shown = (
+        window([15.5, 15.5], 1.0, 32).expand(32, 2, 3),
+        torch.tensor([[-0.5, -0.5, 31.5, 7.5]] * 32),
+    )
+    filled, black = (surround(images, where, shown, others, share) for share in (1.0, 0.0))
+    assert torch.equal(filled[:, :, :8], images[:, :, :8]) and torch.equal(black[:, :, :8], images[:, :, :8])
+    assert set((filled[:, 0, -1, 0] * 10).round().tolist()) == {3, 10} and not black[:, :, 8:].any()
 
 
 def test_a_mask_covers_the_mouth_and_not_the_eyes(white):
-    box = torch.tensor([[12.0, 12.0, 52.0, 52.0]])
-    covered = cover_mouths(torch.full((1, 3, 64, 64), -1.0), window([31.5, 31.5], 1.0, 64), box, white) >= 0
-    assert covered[0, :, 44, 24:40].all() and not covered[0, :, :28].any()
+    to_face = in_boxes(window([31.5, 31.5], 1.0, 64), torch.tensor([[12.0, 12.0, 52.0, 52.0]]))
+    eye_and_mouth = torch.tensor([[[24.0, 18.0], [32.0, 42.0]]])
+    masked, covered = add_masks(torch.full((1, 3, 64, 64), -1.0), to_face, eye_and_mouth, white)
+    assert (masked[0, :, 44, 24:40] >= 0).all() and (masked[0, :, :24] < 0).all()
+    assert covered.tolist() == [[False, True]]
