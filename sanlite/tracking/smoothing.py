@@ -1,115 +1,97 @@
-"""The One Euro filter (Casiez, Roussel and Vogel, 2012) for one face's points.
+"""Steadies one face's points, and is never far from them.
 
-Its cutoff frequency rises with speed, so a still point is steady and a moving one hardly lags.
-Speed is counted in face sizes a second, so one setting serves any resolution and frame rate.
-A blink is too small and brief to raise the cutoff in time, so the eyelids have a rule of their own.
+The filter holds back a change that is as small as the noise, and passes a larger one at once. It does that
+for the face's common shift, and then for what is left in each part, so a blink or a glance gets through.
+It goes by distance alone, so it holds at any frame rate and needs no timestamps.
 """
 
-import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from sanlite.analysis.measures import eye_openings
-from sanlite.errors import InputError
-from sanlite.schemes import Scheme
+from sanlite.model.description import LandmarkModel
 
-# Chosen on training faces of 50 to 120 pixels under noise, against the lag on a sway and a blink.
-REST_CUTOFF = 0.1  # Hz, for a point at rest
-CUTOFF_PER_SPEED = 30.0  # Hz more for each face size a second
-SPEED_CUTOFF = 0.5  # Hz, for the estimate of speed
+# Distances are in outer eye distances. Chosen on validation faces under noise, and on swayed ones.
+MAX_DISTANCE = 0.024  # the mean distance from the raw points
+HELD = 0.9  # the share of a very small change that is held back
+LEAST_NOISE = 0.003  # of a point. Compressed video can stand quite still, and then twitch.
+# The change at which half as much is held back, in multiples of the noise.
+SHIFT, EYE, JAW, OTHER = 1.5, 2.5, 7.0, 3.5
+NOISE_RATE = 0.15  # a frame's share in the estimate of the noise
+MAX_SURPRISE = 4.0  # it counts for at most this many times the variance so far, as it may show a sudden move
 
-# A blink starts when the gap between the lids leaves its recent mean by more than noise does.
-BLINK_START = 0.009  # of the face's size, which is about 0.05 of an eye's width
-BLINK_LAG = 0.01  # of the eye's width: the most that the upper lid may then trail by
-BLINK_HOLD = 0.09  # seconds that this goes on for, so that the eye opens as promptly
-USUAL_GAP_SECONDS = 0.25  # short, so that a nod or a squint soon stops counting
-
-
-class Eye(NamedTuple):
-    """Indices of points."""
-
-    corners: tuple[int, int]
-    lids: tuple[tuple[int, int], ...]  # each point of the upper lid, and the one below it
+_EYE_DISTANCE = 0.62  # in face sizes, where the scheme names no eyes
+_CONTOURS = {"right_eye": "right_eye", "left_eye": "left_eye", "outer_lips": "lips", "inner_lips": "lips"}
 
 
-def eyes_of(scheme: Scheme) -> tuple[Eye, ...]:
-    """Both eyes, or none if the scheme has no lids."""
-    try:
-        return tuple(Eye(opening[0], opening[1:]) for opening in eye_openings(scheme))
-    except InputError:
-        return ()
+class Parts(NamedTuple):
+    """A model's points in groups that move together."""
+
+    eyes: tuple[int, int] | None
+    inner: np.ndarray  # (K,) weights that give the mean of the points, without the jaw, which is noisier
+    index: np.ndarray  # (2K,) the part of each x and y
+    means: (
+        np.ndarray
+    )  # (parts, 2K) from squares to each part's mean, over the square of its EYE, JAW or OTHER
 
 
-class OneEuro:
-    """Filters (K,) complex64 points, x + iy: one operation then serves both axes, and `abs` is a speed."""
-
-    def __init__(self, points: np.ndarray, eyes: tuple[Eye, ...] = ()) -> None:
-        self.points, self._eyes = points, eyes
-        self._samples = 1
-        self._usual_gaps = [0.0] * len(eyes)  # between the lids, in face sizes
-        self._blink_left = 0.0  # seconds
-        self._work = np.zeros((4, len(points)), np.complex64)  # change, velocity, divisor, and ones
-        self._work[3] = 1
-        self._make_views()
-
-    def _make_views(self) -> None:
-        # Once, since a view costs as much as the arithmetic. The divisor is complex, with no imaginary part,
-        # because numpy is slow to mix types.
-        self._joined = *self._work[:3], self._work[2].real
-        self._flat = tuple(self._work.view(np.float32))  # as x, y, x, y...
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
-        self._make_views()  # in a copy they would be arrays of their own
-
-    def update(self, points: np.ndarray, seconds: float, size: float) -> np.ndarray:
-        """The filtered points, `seconds` after the last ones, for a face `size` pixels across."""
-        change, velocity, divisor, speed = self._joined
-        flat_change, flat_velocity, flat_divisor, flat_ones = self._flat
-        turn = math.tau * seconds
-        kept = 1 / (1 + turn * SPEED_CUTOFF)
-        np.subtract(points, self.points, change)
-        # One call to OpenCV does the work of three to numpy, each of which costs as much.
-        cv2.addWeighted(flat_velocity, kept, flat_change, (1 - kept) / (seconds * size), 0, flat_velocity)
-
-        # The share of the change that is held back is 1 / (1 + 2 pi cutoff seconds). A young filter holds
-        # back no more than a plain mean would, or the noise of its first sample would linger.
-        rest = max(turn * REST_CUTOFF, 1 / self._samples)
-        self._samples += 1
-        np.abs(velocity, speed)
-        cv2.addWeighted(flat_divisor, turn * CUTOFF_PER_SPEED, flat_ones, 1 + rest, 0, flat_divisor)
-        held = np.divide(change, divisor, change)
-        if self._is_blinking(points, seconds, size):
-            for eye in self._eyes:
-                _hurry_lid(eye, points, held)
-        self.points = points - held
-        return self.points
-
-    def _is_blinking(self, points: np.ndarray, seconds: float, size: float) -> bool:
-        item, usual = points.item, self._usual_gaps
-        self._blink_left -= seconds
-        for index, (_, lids) in enumerate(self._eyes):
-            gap = 0j
-            for upper, lower in lids:
-                gap += item(lower) - item(upper)
-            change = abs(gap) / (len(lids) * size) - usual[index]
-            if self._samples == 2:  # the first that has a size
-                usual[index] = change
-                continue
-            usual[index] += change * (seconds / (seconds + USUAL_GAP_SECONDS))
-            if abs(change) > BLINK_START:
-                self._blink_left = BLINK_HOLD
-        return self._blink_left > 0
+def parts_of(model: LandmarkModel) -> Parts:
+    """The scheme's regions, with each lid and lip apart, and the pupils. Other points go in fours."""
+    scheme = model.scheme
+    names = [str(point // 4) for point in range(scheme.count)] + ["pupils"] * (2 * model.has_pupils)
+    for region, points in scheme.regions.items():
+        for place, point in enumerate(points):
+            if region in _CONTOURS:  # it runs from a corner over the upper edge
+                names[point] = f"{_CONTOURS[region]} {'upper' if 0 < place < len(points) // 2 else 'lower'}"
+            else:
+                names[point] = "pupils" if region.endswith("_pupil") else region
+    parts, index, sizes = np.unique(names, return_inverse=True, return_counts=True)
+    members = np.eye(len(parts))[:, index]
+    limits = [
+        JAW if part == "jaw" else EYE if "_eye" in part or part == "pupils" else OTHER for part in parts
+    ]
+    means = members / (sizes * np.square(limits))[:, None]
+    inner = (parts != "jaw")[index] | (len(parts) == 1)
+    weights = (inner / inner.sum()).astype(np.complex64)
+    return Parts(scheme.eyes, weights, index.repeat(2), means.repeat(2, 1).astype(np.float32))
 
 
-def _hurry_lid(eye: Eye, points: np.ndarray, held: np.ndarray) -> None:
-    """Hold back so little of the upper lid's move that the eye's openness lags by `BLINK_LAG` at most."""
-    (first, second), lids = eye
-    gap, across = 0j, points.item(second) - points.item(first)
-    for upper, lower in lids:
-        gap += held.item(lower) - held.item(upper)
-    if across and abs(lag := (gap / across).imag / len(lids)) > BLINK_LAG:
-        for upper, _ in lids:
-            held[upper] = held.item(upper) + 1j * across * (lag - math.copysign(BLINK_LAG, lag))
+class Smoother:
+    """Filters (K,) complex64 points, x + iy, so that one operation serves both axes."""
+
+    def __init__(self, points: np.ndarray, parts: Parts) -> None:
+        self._parts = parts
+        self._points = self._raw = points
+        self._move = np.zeros_like(points)
+        self._variance = 0.0  # of a raw point, in square pixels
+
+    def update(self, raw: np.ndarray, size: float) -> np.ndarray:
+        """The steadied points of the next frame, for a face `size` pixels across."""
+        eyes, inner, index, means = self._parts
+        unit = abs(raw.item(eyes[1]) - raw.item(eyes[0])) if eyes else _EYE_DISTANCE * size
+        variance = self._measure_noise(raw, (LEAST_NOISE * unit) ** 2 + 1e-9)
+
+        held = raw - self._points
+        shift = complex(inner.dot(held))
+        held -= shift
+        flat = held.view(np.float32)
+        squares = means.dot(flat * flat)
+        flat *= (HELD * variance**2 / (squares * squares + variance**2)).take(index)
+        held += shift * HELD / (1 + (abs(shift) ** 2 / (SHIFT**2 * variance)) ** 2)
+
+        most = MAX_DISTANCE * unit
+        if float(flat.dot(flat)) > len(raw) * most**2:  # a quick test, since the mean is at most the RMS
+            held *= min(most / float(np.abs(held).mean()), 1)
+        self._points = raw - held
+        return self._points
+
+    def _measure_noise(self, raw: np.ndarray, least: float) -> float:
+        """From how the points' moves change between frames, less what they share: motion adds little."""
+        move = raw - self._raw
+        jerk = move - self._move
+        flat = jerk.view(np.float32)
+        seen = (float(flat.dot(flat)) / len(raw) - abs(complex(self._parts.inner.dot(jerk))) ** 2) / 6
+        variance = self._variance
+        variance = max(variance + NOISE_RATE * (min(seen, MAX_SURPRISE * variance) - variance), least)
+        self._raw, self._move, self._variance = raw, move, variance
+        return variance

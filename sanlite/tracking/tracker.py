@@ -17,22 +17,27 @@ from sanlite.geometry import Box, RotatedBox
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
+from sanlite.tracking.cuts import Cuts
 from sanlite.tracking.region import check_region, clip_region, holds, with_margin
-from sanlite.tracking.smoothing import eyes_of
+from sanlite.tracking.smoothing import parts_of
 from sanlite.tracking.tracks import Track, distance, same_faces, size_of, within_reach
 
 KEEP = ("first", "largest")
 
 _USUAL_STEP = 1 / 30
-_LONGEST_STEP = 1e6  # seconds; a wilder one would overflow the filter, and leave the clock too coarse to tick
+_LONGEST_STEP = 1e6  # seconds; a wilder one would leave the clock too coarse to tick
 _RETRY = 0.1  # seconds between finder runs while a face is missing
+_LOOK_EVERY = 0.11  # seconds between notes of how a face looks
+_MOST_FAR = (
+    12  # distant pairs of a new and a lost face that are tested for a pan, which bounds a crowd's cost
+)
 
-# A followed face is given more trust than a new one, or a passing hand would end its track.
-_KEEP = 0.2  # the landmark network's face probability, below which a track ends at once
+# A followed face needs no finder, which a passing hand would fool. If it fails these, it is searched for.
+_KEEP = 0.7  # the landmark network's face probability, below which a track ends at once
 _SURE = 0.99  # from here a track needs no word from the finder, which cannot see a face on its side
 _OUTSIDE = 0.25  # of a face's size: how far its centre may leave the frame or the region
 _MAX_UNCONFIRMED = 2  # finder runs
-_KEEP_SCORE = 0.6  # for a network with no face head: of the mean score when the finder last agreed
+_KEEP_SCORE = 0.6  # of the mean score when the finder last agreed: below it, an unsure face is a tangle
 
 # With keep="largest". Two faces whose sizes differ by less never change places.
 _CLEARLY_LARGER = 1.25
@@ -45,8 +50,8 @@ class Tracker:
     """Follows the faces of one video, and gives each an id. Several Trackers may share a Detector.
 
     Args:
-        smooth: Steady the points with a One Euro filter.
-        find_every: Seconds between searches for new faces. A loss starts a search at once.
+        smooth: Steady the points. They stay within 2.5% of the eye distance of the raw ones, on average.
+        find_every: Seconds between searches for new faces. A loss or a cut starts a search at once.
         remember: Seconds for which a lost face gets its id back, if it returns near where it was.
         keep: Which faces stay when there are more than the Detector's `max_faces`. With "first", a face keeps
             its place until it is lost. With "largest", one that is a quarter larger takes it.
@@ -71,13 +76,15 @@ class Tracker:
             raise InputError(f"keep is {keep!r}; expected 'first' or 'largest'")
         self._detector, self._smooth = detector, smooth
         self._find_every, self._remember = find_every, remember
-        self._scheme = detector.bundle.landmarks.scheme
-        self._eyes = eyes_of(self._scheme)
-        self._has_head = detector.bundle.landmarks.rejection is not None
+        model = detector.pipeline.model
+        self._scheme, self._parts, self._has_head = model.scheme, parts_of(model), model.rejection is not None
+        wanted = detector.pipeline.min_confidence
+        self._least_confidence = _KEEP if wanted is None else min(wanted, _KEEP)
         self._most = detector.max_faces or sys.maxsize
         self._by_size = keep == "largest" and detector.max_faces is not None
         self._region = None if region is None else check_region(region)
 
+        self._cuts = Cuts(detector)
         self._tracks: list[Track] = []
         self._lost: list[Track] = []
         self._cropped: list[RotatedBox] = []  # the placements of the last pass, and their affines
@@ -85,9 +92,8 @@ class Tracker:
         self._next_id = 0
         self._shape = (0, 0)
         self._bounds: Box = (0, 0, 0, 0)  # of the frame, or of the region's part in it
-        self._timestamp: float | None = None
         # Our own clock only runs forwards, whatever the timestamps do.
-        self._clock, self._step, self._last_find = 0.0, _USUAL_STEP, -math.inf
+        self._timestamp, self._clock, self._last_find = math.inf, 0.0, -math.inf
 
     def update(self, frame: Any, timestamp: float | None = None, channels: str = "bgr") -> Faces:
         """The faces of the next frame, most confident first, with `ids`. A box just holds its points.
@@ -95,33 +101,36 @@ class Tracker:
         Args:
             frame: What `Detector.predict` takes.
             timestamp: The frame's time in seconds. Without it, frames are a thirtieth of a second apart.
-            channels: "bgr" or "rgb": the order in an array or tensor.
+            channels: The layout of an array or tensor, as for `Detector.predict`.
         """
         frame = load_image(frame, channels)
         self._tick(timestamp)
         if frame.shape[:2] != self._shape:
             self._resize(frame.shape[0], frame.shape[1])
 
-        before = len(self._tracks)
+        before, abrupt = len(self._tracks), self._cuts.is_abrupt(frame)
         if before:
             self._follow(frame)
+        if abrupt:
+            self._check_for_cut(frame)
         if len(self._tracks) < before or self._find_is_due():
             self._find(frame)
+        for track in self._tracks:
+            if self._clock - track.looked > _LOOK_EVERY:
+                track.look, track.looked = self._cuts.look(frame, track.placement), self._clock
         return self._faces()
 
+    def reset(self) -> None:
+        """Forget every face, as at a cut. The next frame is searched, and its faces get new ids."""
+        self._tracks, self._lost = [], []
+
     def _tick(self, timestamp: float | None) -> None:
-        if timestamp is None:
-            self._step = _USUAL_STEP
-        elif not ((type(timestamp) is float or isinstance(timestamp, Real)) and math.isfinite(timestamp)):
-            raise InputError(f"timestamp is {timestamp!r}; expected a finite number of seconds")
-        elif self._timestamp is not None:
-            step = float(timestamp) - self._timestamp
-            if step > 1e-6:  # else the last step stands
-                self._step = step if step < _LONGEST_STEP else _LONGEST_STEP
-            elif step < 0:  # a seek or a loop: anyone may be in the picture
-                self._last_find = -math.inf
-        self._timestamp = None if timestamp is None else float(timestamp)
-        self._clock += self._step
+        step = 0.0
+        if timestamp is not None:
+            if not ((type(timestamp) is float or isinstance(timestamp, Real)) and math.isfinite(timestamp)):
+                raise InputError(f"timestamp is {timestamp!r}; expected a finite number of seconds")
+            step, self._timestamp = float(timestamp) - self._timestamp, float(timestamp)
+        self._clock += min(step, _LONGEST_STEP) if step > 1e-6 else _USUAL_STEP
         if self._lost:
             self._lost = [track for track in self._lost if self._clock - track.seen <= self._remember]
 
@@ -134,6 +143,7 @@ class Tracker:
                 x0, y0, x1, y1 = self._region
                 self._region = x0 * across, y0 * down, x1 * across, y1 * down
         self._bounds = clip_region(self._region or (0, 0, width, height), height, width)
+        self._cuts.resize(height, width)
         self._shape, self._last_find = (height, width), -math.inf
 
     def _follow(self, frame: Frame) -> None:
@@ -143,12 +153,11 @@ class Tracker:
             if track.velocity:
                 track.advance()
         self._locate(frame, tracks)
-        strayed = list(filter(Track.has_strayed, tracks))
-        if jumped := strayed and self._recentre(strayed):
-            for _ in range(CONSTANTS.max_passes - 1):  # the last pass only showed roughly where these went
-                self._locate(frame, jumped)
-                if not (jumped := self._recentre(jumped)):
-                    break
+        jumped = strayed = list(filter(Track.has_strayed, tracks))
+        for passes in range(1, CONSTANTS.max_passes + 1):
+            if not (jumped := jumped and self._recentre(jumped)) or passes == CONSTANTS.max_passes:
+                break
+            self._locate(frame, jumped)  # the last pass only showed roughly where these went
         lost = list(filterfalse(self._is_face, tracks))
         if strayed and len(tracks) > 1:
             # Where two meet on one face, it belongs to the one that moved less to get there.
@@ -161,6 +170,15 @@ class Tracker:
             self._lose(track)
         for track in tracks:
             track.end_frame(self._clock)
+
+    def _check_for_cut(self, frame: Frame) -> None:
+        """After an abrupt change anyone may have come, and an id stays only with the same looks."""
+        self._last_find = -math.inf
+        for track in list(self._tracks):
+            if not self._cuts.is_same(frame, track.placement, track.look):
+                self._lose(track)
+        for track in self._lost:
+            track.before_cut = True
 
     def _lose(self, track: Track) -> None:
         self._tracks.remove(track)
@@ -196,8 +214,9 @@ class Tracker:
             return False
         if self._has_head:
             track.confidence = sigmoid(track.logit)
-            return track.confidence >= _KEEP
-        return track.scores.mean() >= _KEEP_SCORE * track.usual_score
+            if track.confidence < self._least_confidence:
+                return False
+        return self._is_sure(track) or track.scores.mean() >= _KEEP_SCORE * track.usual_score
 
     def _is_sure(self, track: Track) -> bool:
         return self._has_head and track.confidence >= _SURE
@@ -235,8 +254,9 @@ class Tracker:
             track.unconfirmed = 0 if row in best_logit or self._is_sure(track) else track.unconfirmed + 1
             if track.unconfirmed >= _MAX_UNCONFIRMED:
                 self._lose(track)
-            elif row in best_logit and not self._has_head:
-                track.confidence, track.usual_score = sigmoid(best_logit[row]), float(track.scores.mean())
+            elif row in best_logit:
+                track.usual_score = float(track.scores.mean())
+                track.confidence = track.confidence if self._has_head else sigmoid(best_logit[row])
 
         followed = {candidate for candidate, _ in pairs}
         return [one for index, one in enumerate(candidates) if index not in followed]
@@ -247,12 +267,11 @@ class Tracker:
         if self._by_size or self._region:  # the most confident faces may not be the ones wanted
             pipeline = replace(pipeline, max_faces=None)
         points, scores, (faces,) = pipeline.detect([image])
-        joined = _as_complex(points)
-        born = [
-            Track(face.fitted, joined[face.row, :, 0], scores[face.row], face.confidence, self._clock)
-            for face in faces
-            if not self._region or holds(self._region, face.fitted)
-        ]
+        joined, born = _as_complex(points)[..., 0], []
+        for face in faces:
+            if not self._region or holds(self._region, face.fitted):
+                seen = self._cuts.look(image.frame, face.fitted), self._clock
+                born.append(Track(face.fitted, joined[face.row], scores[face.row], face.confidence, *seen))
         if self._tracks:
             pairs = same_faces([new.placement for new in born], [old.placement for old in self._tracks])
             followed = {index for index, _ in pairs}
@@ -265,17 +284,26 @@ class Tracker:
         else:
             born = born[: self._most - len(self._tracks)]
         self._tracks += born
-        self._name(born)
+        self._name(image.frame, born)
         for track in displaced:  # only now, or the face that took its place could take its id too
             self._lose(track)
 
-    def _name(self, born: list[Track]) -> None:
+    def _name(self, frame: Frame, born: list[Track]) -> None:
         """Give new tracks the ids of lost ones, the nearest pairs first, or else fresh ids."""
-        pairs = [
-            (new, old) for new in born for old in self._lost if within_reach(new.placement, old.previous)
-        ]
+        pairs, far = [(new, old) for new in born for old in self._lost], 0
         for new, old in sorted(pairs, key=lambda pair: distance(pair[0].placement, pair[1].previous)):
-            if new.id < 0 and old in self._lost:
+            if new.id >= 0 or old not in self._lost:
+                continue
+            if within_reach(new.placement, old.previous):
+                same = not old.before_cut or self._cuts.is_same(frame, new.placement, old.look)
+            else:
+                far += 1
+                same = (
+                    old.before_cut
+                    and far <= _MOST_FAR
+                    and self._cuts.has_panned(frame, new.placement, old.look)
+                )
+            if same:
                 new.id = old.id
                 self._lost.remove(old)
         for track in born:
@@ -292,7 +320,7 @@ class Tracker:
             )
         if self._smooth:
             for track in tracks:
-                track.smooth(self._step, self._eyes)
+                track.smooth(self._parts)
         if len(tracks) == 1:  # the usual case, and copying an array is quicker than stacking a list of them
             track = tracks[0]
             points, scores = track.points[None, :, None].copy().view(np.float32), track.scores[None].copy()

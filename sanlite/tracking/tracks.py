@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sanlite.geometry import RotatedBox
-from sanlite.tracking.smoothing import Eye, OneEuro
+from sanlite.tracking.cuts import Look
+from sanlite.tracking.smoothing import Parts, Smoother
 
 # The crop stays put until the points have moved this far, as a share of the face's size. That saves work, and
 # a crop that chased every wobble of the points would feed their noise back into the network.
@@ -54,7 +55,13 @@ class Track:
     """A face's state between frames. Points are (K,) complex, x + iy."""
 
     def __init__(
-        self, placement: RotatedBox, points: np.ndarray, scores: np.ndarray, confidence: float, seen: float
+        self,
+        placement: RotatedBox,
+        points: np.ndarray,
+        scores: np.ndarray,
+        confidence: float,
+        look: Look,
+        seen: float,
     ) -> None:
         self.id = -1
         self.points, self.scores, self.logit = points, scores, 0.0  # the network's, on this frame
@@ -65,7 +72,9 @@ class Track:
         self.seen = seen  # on the Tracker's clock
         self.unconfirmed = 0  # finder runs in a row that did not see it
         self.usual_score = float(scores.sum()) / len(scores)  # of its points, when the finder last saw it
-        self.filter: OneEuro | None = None
+        self.look, self.looked = look, seen  # how it looked lately, and when
+        self.before_cut = False  # the picture has changed abruptly since, so its place no longer names it
+        self.filter: Smoother | None = None
         self.anchor: np.ndarray | None = None  # the points that set the placement
         self._first_points, self._first_roll = points, placement.roll
 
@@ -100,16 +109,17 @@ class Track:
         first, now = (points - points.mean() for points in (self._first_points, self.points))
         return self.placement._replace(roll=self._first_roll + cmath.phase(np.vdot(first, now)))
 
-    def smooth(self, seconds: float, eyes: tuple[Eye, ...]) -> None:
+    def smooth(self, parts: Parts) -> None:
         if self.filter is None:
-            self.filter = OneEuro(self.points, eyes)
+            self.filter = Smoother(self.points, parts)
         else:
-            self.points = self.filter.update(self.points, seconds, size_of(self.placement))
+            self.points = self.filter.update(self.points, size_of(self.placement))
 
     def rescale(self, across: float, down: float) -> None:
         """Carry over to frames of another size."""
         x, y, width, height, roll = self.previous
         zoom = math.sqrt(across * down)
         self.previous = self.placement = RotatedBox(x * across, y * down, width * zoom, height * zoom, roll)
+        self.look = self.look._replace(face=self.placement)
         self.filter = self.anchor = None
         self.last_move = self.velocity = 0j

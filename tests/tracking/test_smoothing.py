@@ -1,88 +1,122 @@
-import copy
+"""The filter alone, on the mean face under made-up noise. Distances are in percent of the eye distance."""
 
 import numpy as np
 import pytest
 
-from sanlite import eye_openness
-from sanlite.schemes import IBUG68
-from sanlite.tracking.smoothing import OneEuro, eyes_of
+from sanlite import eye_openness, mouth_openness
+from sanlite.model.bundle import open_bundle
+from sanlite.schemes import scheme_for
+from sanlite.tracking.smoothing import Smoother, parts_of
 from tests.analysis.heads import posed
 
-
-def filtered(samples, rate=30, size=100, eyes=()):
-    samples = np.asarray(samples, np.complex64).reshape(len(samples), -1)
-    smoother = OneEuro(samples[0], eyes)
-    return np.array([samples[0], *(smoother.update(sample, 1 / rate, size) for sample in samples[1:])])
+MODEL = open_bundle("san-tiny").landmarks._replace(has_pupils=True)
 
 
-def test_noise_at_rest_is_cut_to_under_a_third():
-    noise = np.random.default_rng(0).normal(0, 0.2, (300, 68, 2)) @ (1, 1j)
-    assert np.diff(filtered(noise)[30:], axis=0).std() < np.diff(noise, axis=0).std() / 3
+def face(**pose):
+    """With pupils, and with 100 pixels between the outer eye corners when it is seen from the front."""
+    points = posed(**pose) @ (1, 1j) * 100 / np.linalg.norm(posed()[45] - posed()[36])
+    return np.append(points, [points[36:42].mean(), points[42:48].mean()])
 
 
-def test_a_jump_is_followed_in_three_frames_without_overshoot():
-    path = filtered([0] * 60 + [20] * 30)[60:, 0].real
-    assert path[2] > 19.8 and path.max() <= 20
+def noisy(faces, sigma=0.3):
+    """`sigma` is a point's, and the points share a third as much again, as the network's do."""
+    own, shared = (np.random.default_rng(n).normal(size=(len(faces), n, 2)) @ (1, 1j) for n in (70, 1))
+    return (np.array(faces) + sigma / np.sqrt(2) * (own + shared / 3)).astype(np.complex64)
 
 
-def test_a_blink_is_kept():
-    lid = filtered([0] * 60 + [1.5j, 3.5j, 5j, 5j, 3.5j, 2j, 1j, 0])
-    assert lid.imag.max() > 4
+def smoothed(raw, model=MODEL):
+    smoother = Smoother(raw[0], parts_of(model))
+    return np.array([raw[0], *(smoother.update(points, 160) for points in raw[1:])])
 
 
-def noisy_face(frames, roll=0):
-    """A face 140 pixels high, under the noise that the network leaves on a webcam's."""
-    return (posed(roll=roll) + np.random.default_rng(0).normal(0, 0.15, (frames, 68, 2))) @ (1, 1j)
+def times(rate, seconds=3):
+    if rate == "uneven":
+        return np.random.default_rng(0).choice([0.001, 0.008, 0.033, 0.1, 0.25], 20 * seconds).cumsum()
+    return np.arange(rate * seconds) / rate
+
+
+def as_points(joined):
+    return np.stack([joined.real, joined.imag], -1)[..., :68, :]
+
+
+def furthest(raw):
+    return (100 * abs(smoothed(raw) - raw).mean(1) / abs(raw[:, 45] - raw[:, 36])).max()
+
+
+@pytest.mark.parametrize("sigma", [0.2, 0.7, 2])
+def test_jitter_at_rest_is_five_times_lower(sigma):
+    raw = noisy([face()] * 150, sigma)
+    assert np.diff(smoothed(raw)[20:], axis=0).std() < np.diff(raw, axis=0).std() / 5
+
+
+@pytest.mark.parametrize("rate", [10, 30, 120, "uneven"])
+@pytest.mark.parametrize("sigma", [0.3, 4])
+def test_it_stays_near_a_swaying_and_a_turning_head(rate, sigma):
+    for hertz in (1, 3):
+        swing = np.sin(2 * np.pi * hertz * times(rate, 2))
+        assert furthest(noisy(face() + 30 * swing[:, None], sigma)) < 2.5
+        assert furthest(noisy([face(yaw=70 * one, roll=20 * one) for one in swing], sigma)) < 2.5
+
+
+@pytest.mark.parametrize("rate", [12, 30, 120, "uneven"])
+@pytest.mark.parametrize("amplitude", [2, 5])
+def test_a_small_quick_sway_is_reported(rate, amplitude):
+    sway = amplitude * np.sin(2 * np.pi * 5 * times(rate))
+    assert smoothed(noisy(face() + sway[:, None])).real.mean(1).std() > 0.85 * sway.std()
+
+
+def test_a_jump_is_followed_at_once():
+    path = smoothed(noisy([face()] * 30 + [face() + 30]))
+    assert abs(path[-1] - face() - 30).mean() < 0.5
+
+
+@pytest.mark.parametrize("sigma", [0.3, 1.5])
+def test_lips_that_come_together_read_as_shut(sigma):
+    raw = noisy([face()] * 20 + [face(jaw_drop=0.3)] * 4 + [face()] * 3, sigma)
+    assert mouth_openness(as_points(smoothed(raw))) == pytest.approx(mouth_openness(as_points(raw)), abs=0.06)
 
 
 @pytest.mark.parametrize("rate", [15, 30, 120])
 @pytest.mark.parametrize("depth, seconds", [(0.1, 0.15), (0.25, 0.15), (0.25, 0.6)])
 @pytest.mark.parametrize("lids, roll", [([37, 38, 43, 44], 0), ([43, 44], 100)])
 def test_a_blink_or_a_wink_keeps_its_depth(rate, depth, seconds, lids, roll):
-    raw = noisy_face(3 * rate, roll)
-    shut = np.interp(np.arange(len(raw)) / rate, (2, 2 + 0.4 * seconds, 2 + seconds), (0, depth, 0))
+    raw = noisy([face(roll=roll)] * 2 * rate)
+    shut = np.interp(times(rate, 2), (1, 1 + 0.4 * seconds, 1 + seconds), (0, depth, 0))
     raw[:, lids] += 1j * (raw[0, 45] - raw[0, 42]) * shut[:, None]
-
-    def least(points):
-        return eye_openness(np.stack([points.real, points.imag], axis=-1))[:, 1].min()
-
-    assert least(filtered(raw, rate, 140, eyes_of(IBUG68))) == pytest.approx(least(raw), abs=0.02)
-    if depth == 0.1:  # the filter alone would not do
-        assert least(filtered(raw, rate, 140)) > least(raw) + 0.02
+    ours, theirs = (eye_openness(as_points(points))[:, 1].min() for points in (smoothed(raw), raw))
+    assert ours == pytest.approx(theirs, abs=0.02)
 
 
-def test_lids_at_rest_are_as_steady_as_other_points():
-    raw = noisy_face(300)
-    with_rule, without = (
-        np.diff(filtered(raw, 30, 140, eyes)[30:, 36:48], axis=0) for eyes in (eyes_of(IBUG68), ())
-    )
-    assert with_rule.std() <= 1.01 * without.std()
-
-
-def test_a_copy_carries_on_alike():
-    first, *rest = noisy_face(5).astype(np.complex64)
-    smoother = OneEuro(first)
-    copied = copy.deepcopy(smoother)
-    assert all(np.array_equal(smoother.update(one, 0.03, 100), copied.update(one, 0.03, 100)) for one in rest)
+def test_a_glance_of_ten_degrees_moves_the_pupils_at_once_and_nothing_else():
+    raw = noisy([face()] * 31)
+    still = smoothed(raw)[-1]
+    raw[-1, 68:] += 2.3
+    moved = smoothed(raw)[-1] - still
+    assert moved[68:].real.min() > 2 and abs(moved[:68]).max() < 0.1
 
 
 def test_size_makes_no_difference():
-    walk = np.random.default_rng(0).normal(0, 1, 50).cumsum()
-    assert filtered(walk * 8, size=800) / 8 == pytest.approx(filtered(walk), abs=1e-4)
+    raw = noisy(face() + np.random.default_rng(0).normal(0, 1, (50, 1)).cumsum(0))
+    assert smoothed(raw * 8) / 8 == pytest.approx(smoothed(raw), abs=0.01)
 
 
-@pytest.mark.parametrize("rate", [5, 30, 120])
-def test_a_steady_move_hardly_lags_at_any_frame_rate(rate):
-    path = np.arange(3 * rate + 1) * 10 / rate
-    assert 0 < path[-1] - filtered(path, rate)[-1, 0].real < 0.5
+@pytest.mark.parametrize("count", [5, 19, 29, 34])
+def test_other_schemes(count):
+    model = MODEL._replace(scheme=scheme_for(count), has_pupils=False)
+    rows = np.arange(count)
+    rows[list(model.scheme.eyes or (0, 1))] = 36, 45
+    raw = noisy([face()] * 60 + [face() + 30]).take(rows, 1)
+    ours = smoothed(raw, model)
+    assert np.diff(ours[20:60], axis=0).std() < np.diff(raw[:60], axis=0).std() / 3
+    assert abs(ours[-1] - raw[-1]).mean() < 1
 
 
-def test_a_long_gap_is_not_smoothed_over():
-    steps = [0] * 30 + [0.3]
-    assert filtered(steps, rate=30)[-1, 0].real < 0.1 and filtered(steps, rate=0.02)[-1, 0].real > 0.28
+def test_points_that_coincide_pass_through():
+    raw = np.repeat(np.complex64([[0], [0], [5], [1e6]]), 70, 1)
+    assert np.array_equal(smoothed(raw), raw)
 
 
-def test_samples_are_left_alone():
-    first, second = np.zeros(3, np.complex64), np.ones(3, np.complex64)
-    OneEuro(first).update(second, 0.03, 100)
-    assert not first.any() and (second == 1).all()
+def test_the_raw_points_are_left_alone():
+    raw = noisy([face()] * 5)
+    smoothed(raw)
+    assert np.array_equal(raw, noisy([face()] * 5))

@@ -4,6 +4,7 @@ import copy
 import shutil
 from contextlib import closing
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -147,7 +148,7 @@ def test_a_jolt_is_not_expected_to_repeat(detector, scene, monkeypatch):
     assert len(passes) == 2
 
 
-def test_jitter_is_a_third_of_predicts(detector, scene):
+def test_jitter_is_a_fifth_of_predicts(detector, scene):
     random, still = np.random.default_rng(0), scene(MIDDLE)
     frames = [
         (still + random.integers(-7, 8, still.shape, np.int16)).clip(0, 255).astype(np.uint8)
@@ -158,21 +159,29 @@ def test_jitter_is_a_third_of_predicts(detector, scene):
         return np.diff([step(frame).points[0] for frame in frames][15:], axis=0).std()
 
     smoothed = jitter(Tracker(detector).update)
-    assert smoothed < jitter(detector.predict) / 3
+    assert smoothed < jitter(detector.predict) / 5
     assert smoothed < jitter(Tracker(detector, smooth=False).update) / 2
 
 
-@pytest.mark.parametrize("direction", [(1, 0), (0, -1)])
-def test_a_sudden_shift_is_followed_in_three_frames(detector, scene, direction):
+@pytest.mark.parametrize("direction", [(1, 0), (-1, 0), (0, 1), (0, -1)])
+def test_a_sudden_shift_is_followed_in_the_next_frame(detector, scene, direction):
     tracker = Tracker(detector)
     settled = play(tracker, scene(MIDDLE), 20).points[0]
     shift = np.multiply(direction, round(np.ptp(settled, axis=0).max() / 5))
-    faces = play(tracker, scene(MIDDLE + shift), 3)
+    faces = tracker.update(scene(MIDDLE + shift))
     assert faces.ids.tolist() == [0] and error(faces.points[0], settled + shift) < 2
 
 
+@pytest.mark.parametrize("rate, hertz", [(10, 2), (30, 1), (30, 3), (120, 3)])
+def test_smoothed_points_stay_near_the_raw_ones_of_a_swaying_face(detector, scene, rate, hertz):
+    smoothed, raw = Tracker(detector), Tracker(detector, smooth=False)
+    for seconds in np.arange(30) / rate:
+        frame = scene((280 + 18 * np.sin(2 * np.pi * hertz * seconds), 150))
+        assert error(smoothed.update(frame, seconds).points[0], raw.update(frame, seconds).points[0]) < 2.5
+
+
 def test_a_face_is_followed_right_round(detector, scene):
-    tracker = Tracker(detector, smooth=False)  # at this speed the filter's lag would count as well
+    tracker = Tracker(detector)
     results = {roll: tracker.update(scene(MIDDLE, roll=roll)) for roll in range(0, 361, 8)}
     assert all(faces.ids.tolist() == [0] for faces in results.values())
     offsets = np.array([head_pose(faces)[0, 2] - roll for roll, faces in results.items()])
@@ -294,6 +303,34 @@ def test_bad_input_leaves_the_tracker_usable(detector, scene):
         Tracker("san-tiny")
 
 
+def test_camera_buffers_and_decoded_frames(detector, scene):
+    frames = [av.VideoFrame.from_ndarray(scene((200 + 6 * n, 150)), "bgr24") for n in range(6)]
+    expected = list(map(Tracker(detector).update, frames))[-1].points[0]
+    for layout, channels in ("nv12", "nv12"), ("yuv420p", "i420"), ("yuyv422", "yuyv"):
+        of_arrays, of_frames = Tracker(detector), Tracker(detector)
+        for frame in (frame.reformat(format=layout) for frame in frames):
+            both = of_arrays.update(frame.to_ndarray(), channels=channels), of_frames.update(frame)
+        assert all(faces.ids.tolist() == [0] and error(faces.points[0], expected) < 1.5 for faces in both)
+
+
+def test_pupils_come_apart_from_the_points(scene):
+    """The outer eye corners stand in for the pupils of a model that has none."""
+    with Detector("san-tiny", device="cpu", threads=1) as detector:
+        pipeline, rows = detector.pipeline, [*range(68), 36, 45]
+        locate, pipeline.model = pipeline.locate, pipeline.model._replace(has_pupils=True)
+
+        def with_pupils(*given):
+            points, scores, logits = locate(*given)
+            return Located(points[:, rows].copy(), scores[:, rows], logits)
+
+        pipeline.locate = with_pupils
+        tracker = Tracker(detector)
+        for places in [MIDDLE], [MIDDLE], [MIDDLE, LEFT], [MIDDLE, LEFT], []:
+            faces = tracker.update(scene(*places))
+            assert faces.points.shape == (len(places), 68, 2) and faces.pupil_scores.shape == (len(places), 2)
+            np.testing.assert_allclose(faces.pupils, faces.points[:, [36, 45]], atol=1)
+
+
 def test_rgb_frames(detector, scene):
     frame = scene(MIDDLE)
     as_rgb = Tracker(detector).update(frame[..., ::-1], channels="rgb")
@@ -318,9 +355,10 @@ def test_a_scheme_with_no_named_points_is_turned_upright_too(tmp_path, scene):
 
 def test_a_device_frame_goes_to_the_backend_untouched(detector, scene, monkeypatch):
     """A stand-in for a GPU backend: only it can get at the pixels."""
-    peaks, locate = detector.backend.peaks, detector.backend.locate
+    peaks, locate, thumbnail = detector.backend.peaks, detector.backend.locate, detector.backend.thumbnail
     monkeypatch.setattr(detector.backend, "peaks", lambda frame, *rest: peaks(frame.owner, *rest))
     monkeypatch.setattr(detector.backend, "locate", lambda seen, at, _: locate([f.owner for f in seen], at))
+    monkeypatch.setattr(detector.backend, "thumbnail", lambda frame, *rest: thumbnail(frame.owner, *rest))
     pixels = scene(MIDDLE)
     frame = DeviceFrame(0, pixels.shape, pixels.strides, "bgr", None, pixels)
     assert play(Tracker(detector), frame, 17).ids.tolist() == [0]
