@@ -29,6 +29,7 @@ class Constants(NamedTuple):
     max_roll: float = math.radians(15)
     max_passes: int = 3
     growth: float = 0.2  # of the face's size: the room that it gets on each side where it reached the edge
+    tracking_zoom: float = 1.04  # a followed face's crop is this much wider, as it may move towards the edge
     second_pass_margin: float = 1.0  # how far below the threshold, as a logit, a face still gets one
     blend_sharpness: float = 20.0  # a pass whose mean score is higher by 0.1 counts e^2 times as much
     least_fit: float = 1 / 3  # of the first box: points that huddle together must not shrink the crop further

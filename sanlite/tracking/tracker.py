@@ -78,6 +78,7 @@ class Tracker:
         self._find_every, self._remember = find_every, remember
         model = detector.pipeline.model
         self._scheme, self._parts, self._has_head = model.scheme, parts_of(model), model.rejection is not None
+        self._crop = model.crop._replace(scale=model.crop.scale * CONSTANTS.tracking_zoom)
         wanted = detector.pipeline.min_confidence
         self._least_confidence = _KEEP if wanted is None else min(wanted, _KEEP)
         self._most = detector.max_faces or sys.maxsize
@@ -188,7 +189,7 @@ class Tracker:
         """One pass of the network, at each track's placement."""
         pipeline, placements = self._detector.pipeline, [track.placement for track in tracks]
         if placements != self._cropped:  # on most frames no crop has moved
-            self._cropped, self._affines = placements, pipeline.model.crop.affines(placements)
+            self._cropped, self._affines = placements, self._crop.affines(placements)
         points, scores, logits = pipeline.locate([frame] * len(tracks), self._affines)
         joined = _as_complex(points)
         for row, logit in enumerate(logits.tolist()):
