@@ -135,7 +135,7 @@ def point_cases(detector: Detector) -> Iterator[Case]:
         for name, call in calls.items():
             if faces.readout or name not in ("gaze", "points_3d", "expressions"):
                 yield Case(
-                    name, f"{len(faces)} faces", call, "a tracked frame", partial(tracker.update, frame), 20
+                    name, f"{len(faces)} face(s)", call, "a tracked frame", partial(tracker.update, frame), 20
                 )
 
 

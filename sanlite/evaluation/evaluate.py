@@ -78,9 +78,11 @@ def evaluate_each(
 ) -> list[Evaluation]:
     """`evaluate` with each pair of `boxes` and `transform`. An image is decoded once for them all."""
     measured: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in ways]
+    # Boxes can use the scale at which a large JPEG was decoded for the finder, but seldom the reverse.
+    finder_first = sorted(zip(measured, ways, strict=True), key=lambda pair: pair[1][0] != "finder")
     for path, group in groupby((face for face in annotations if face.points is not None), lambda f: f.image):
         photo, faces = Photo(path), list(group)
-        for rows, (boxes, transform) in zip(measured, ways, strict=True):
+        for rows, (boxes, transform) in finder_first:
             if transform is None:
                 rows.append(_measure(detector, photo, faces, boxes))
                 continue

@@ -152,7 +152,7 @@ def _colours(image: Image.Image) -> np.ndarray:
 def _on_white(frame: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     if alpha.min() == 255:
         return frame
-    return ~cv2.multiply(~frame, cv2.cvtColor(alpha, cv2.COLOR_GRAY2BGR), scale=1 / 255)
+    return np.invert(cv2.multiply(~frame, cv2.cvtColor(alpha, cv2.COLOR_GRAY2BGR), scale=1 / 255))
 
 
 def _upright(frame: np.ndarray, orientation: int) -> np.ndarray:
