@@ -122,7 +122,9 @@ def _opened(source: Any) -> Iterator[tuple[IO[bytes], str]]:
             elif not hasattr(source, "read"):
                 name, source = f"the {len(source)} bytes given", io.BytesIO(source)
             elif getattr(source, "closed", False) or not isinstance(source.read(0), bytes):
-                raise InputError("the file is closed or open as text; open it with mode 'rb'")
+                raise InputError(
+                    f"the {type(source).__name__} gives no bytes; expected a file open with mode 'rb'"
+                )
             seekable = hasattr(source, "seekable") and source.seekable()
             yield source if seekable else io.BytesIO(source.read()), name
     except OSError as error:  # not chained, as it would show all of a URL
