@@ -23,13 +23,13 @@ class Constants(NamedTuple):
     max_overlap: float = 0.35  # two boxes with a higher IoU show the same face
 
     # A face does not fit its crop, and gets another pass, beyond any of these. Chosen on validation faces.
-    edge: float = 0.9  # how far its points reach from the crop's centre, as a share of the way to the edge
+    edge: float = 0.875  # of the way from the crop's centre to its edge, where a heatmap's last cell begins
     max_shift: float = 0.07  # of the face's size
     max_zoom: float = 1.12
     max_roll: float = math.radians(15)
     max_passes: int = 3
     growth: float = 0.2  # of the face's size: the room that it gets on each side where it reached the edge
-    tracking_zoom: float = 1.04  # a followed face's crop is this much wider, as it may move towards the edge
+    guess_zoom: float = 1.05  # a crop is this much wider where the finder or the last frame has placed it
     second_pass_margin: float = 1.0  # how far below the threshold, as a logit, a face still gets one
     blend_sharpness: float = 20.0  # a pass whose mean score is higher by 0.1 counts e^2 times as much
     least_fit: float = 1 / 3  # of the first box: points that huddle together must not shrink the crop further

@@ -20,7 +20,7 @@ from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 from sanlite.tracking.cuts import Cuts
 from sanlite.tracking.region import check_region, clip_region, holds, with_margin
 from sanlite.tracking.smoothing import parts_of
-from sanlite.tracking.tracks import Track, distance, same_faces, size_of, within_reach
+from sanlite.tracking.tracks import Track, distance, same_faces, size_of, widened, within_reach
 
 KEEP = ("first", "largest")
 
@@ -78,7 +78,6 @@ class Tracker:
         self._find_every, self._remember = find_every, remember
         model = detector.pipeline.model
         self._scheme, self._parts, self._has_head = model.scheme, parts_of(model), model.rejection is not None
-        self._crop = model.crop._replace(scale=model.crop.scale * CONSTANTS.tracking_zoom)
         wanted = detector.pipeline.min_confidence
         self._least_confidence = _KEEP if wanted is None else min(wanted, _KEEP)
         self._most = detector.max_faces or sys.maxsize
@@ -189,7 +188,7 @@ class Tracker:
         """One pass of the network, at each track's placement."""
         pipeline, placements = self._detector.pipeline, [track.placement for track in tracks]
         if placements != self._cropped:  # on most frames no crop has moved
-            self._cropped, self._affines = placements, self._crop.affines(placements)
+            self._cropped, self._affines = placements, pipeline.model.crop.affines(map(widened, placements))
         points, scores, logits = pipeline.locate([frame] * len(tracks), self._affines)
         joined = _as_complex(points)
         for row, logit in enumerate(logits.tolist()):
@@ -203,7 +202,7 @@ class Tracker:
         reads_roll = self._scheme.eyes and "jaw" in self._scheme.regions
         given = [track.placement if reads_roll else track.turned() for track in tracks]
         for track, placement in zip(tracks, pipeline.fit(given, _points(tracks)), strict=True):
-            poor = pipeline.next_crop(track.placement, placement) is not None
+            poor = pipeline.next_crop(widened(track.placement), placement) is not None
             # A poor crop's points are too rough to rest on, so the next ones move the placement again.
             track.placement, track.anchor = placement, None if poor else track.points
             if poor:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sanlite.geometry import RotatedBox
+from sanlite.pipeline.constants import CONSTANTS
 from sanlite.tracking.cuts import Look
 from sanlite.tracking.smoothing import Parts, Smoother
 
@@ -27,6 +28,12 @@ _REACH_ZOOM = 1.7
 def size_of(placement: RotatedBox) -> float:
     _, _, width, height, _ = placement
     return width if width > height else height  # `max` takes twice as long
+
+
+def widened(placement: RotatedBox) -> RotatedBox:
+    """Where to crop a face that was last seen at `placement`."""
+    (x, y, width, height, roll), zoom = placement, CONSTANTS.guess_zoom
+    return RotatedBox(x, y, width * zoom, height * zoom, roll)
 
 
 def distance(a: RotatedBox, b: RotatedBox) -> float:

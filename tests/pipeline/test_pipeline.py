@@ -91,13 +91,13 @@ def test_without_a_face_head_the_finder_decides(run):
 
 
 def test_a_second_pass_moves_the_boxes_with_the_points(run):
-    still, moved = (run(THREE, FIRST_PASS, [(x, 6), (300, 4), (600, 2)]) for x in (0, 2.5))
-    np.testing.assert_allclose(moved.boxes - still.boxes, [[2, 0, 2, 0], [0] * 4, [0] * 4], atol=0.01)
+    still, moved = (run(THREE, FIRST_PASS, [(x, 6), (300, 4), (600, 2)]) for x in (0, 2))
+    np.testing.assert_allclose(moved.boxes - still.boxes, [[1.6, 0, 1.6, 0], [0] * 4, [0] * 4], atol=0.01)
 
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_a_face_at_the_crops_edge_gets_more_room_on_that_side_and_then_a_close_crop(run, side):
-    assert places(run([good(-3 * side)], [(0, 6)])).tolist() == [0]
+    assert places(run([good(-2 * side)], [(0, 6)])).tolist() == [0]
     assert places(run([good(-8 * side)], [(0, 6)], [(20 * side, 6)], [(20 * side, 6)])) == 20 * side
     assert run.crops == [[-10 * side], [10 * side], [20 * side]]
 
@@ -152,13 +152,13 @@ def test_a_doubtful_face_with_a_good_crop_takes_no_place(run):
 
 @pytest.mark.parametrize(("score", "share"), [(0.6, 0.5), (0.1, 0), (1.0, 1)])
 def test_two_passes_are_averaged_unless_one_went_astray(tiny, face, score, share):
-    backend, scores = Scripted(face, [[(0, 5)], [(3, 5)]]), [0.6, score]
+    backend, scores = Scripted(face, [[(0, 5)], [(2, 5)]]), [0.6, score]
     scripted = backend.locate
     backend.locate = lambda *given: scripted(*given)._replace(scores=np.full((1, 68), scores.pop(0), "f"))
     (faces,) = replace(tiny.pipeline, backend=backend, shape=None).run(
         [FrameCandidates(None, [poor(0)], False)]
     )
-    np.testing.assert_allclose(faces.points[0] - face, [[3 * share, 0]] * 68, atol=0.01)
+    np.testing.assert_allclose(faces.points[0] - face, [[2 * share, 0]] * 68, atol=0.01)
     np.testing.assert_allclose(faces.scores, 0.6 + share * (score - 0.6), atol=1e-3)
 
 
