@@ -1,4 +1,4 @@
-"""The one-file pipeline beside Detector: faces found and NME on 300-W, and the time of a call."""
+"""The exported `pipeline` beside Detector and `follow` beside the Tracker: their accuracy and time."""
 
 import time
 from collections.abc import Callable
@@ -6,17 +6,21 @@ from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
+import cv2
 import numpy as np
 
 from benchmarks.accuracy import read_test_sets
 from benchmarks.common import parser, read_clips, save, table
-from sanlite import Detector, Faces
+from sanlite import Detector, Faces, Tracker
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.evaluation.evaluate import evaluate
-from sanlite.model.bundle import open_bundle
-from sanlite.pipeline.onnx.pipeline import pipeline_graph
+from sanlite.evaluation.metrics import nme
+from sanlite.formats import read_annotations
+from sanlite.image import read_image
+from sanlite.model.bundle import open_bundle, open_finder
+from sanlite.pipeline.onnx.pipeline import GraphSpec
 
-PARTS = ("accuracy", "time")
+PARTS = ("accuracy", "time", "follow accuracy", "follow time")
 FILES = {
     "pipeline.fp32.onnx": ("fp32", "onnxruntime"),
     "pipeline.int8.onnx": ("int8", "onnxruntime"),
@@ -26,9 +30,27 @@ REFERENCE = "Detector, ONNX Runtime fp32"
 Predict = Callable[[np.ndarray], Faces]
 
 
+def open_graph(model: str, part: str, precision: str = "int8", target: str = "onnxruntime") -> Session:
+    return Session(GraphSpec(open_bundle(model), open_finder(None, model)).write(part, precision, target), 1)
+
+
+class Follower:
+    """The loop of the examples: `follow` while it has a face, and else `pipeline`."""
+
+    def __init__(self, pipeline: Session, follow: Session) -> None:
+        self.pipeline, self.follow, self.faces = pipeline, follow, Faces.empty(68)
+
+    def update(self, image: np.ndarray) -> Faces:
+        if len(self.faces):
+            self.faces = Faces(*self.follow.run(None, {"image": image, "previous": self.faces.points}))
+        if not len(self.faces):
+            self.faces = Faces(*self.pipeline.run(None, {"image": image}))
+        return self.faces
+
+
 def contestants(model: str) -> dict[str, Predict]:
     def graph(precision: str, target: str) -> Predict:
-        session = Session(pipeline_graph(open_bundle(model), open_bundle("finder"), precision, target), 1)
+        session = open_graph(model, "pipeline", precision, target)
         return lambda image: Faces(*session.run(None, {"image": image}))
 
     return {
@@ -71,23 +93,85 @@ def timing(predictors: dict[str, Predict], frames: list[np.ndarray]) -> list[dic
                 predict(frame)
                 seconds[name].append(time.process_time() - start)
     medians = {name: 1000 * np.median(values) for name, values in seconds.items()}
-    return [{"what": name, "median ms": ms, "ratio": ms / medians[REFERENCE]} for name, ms in medians.items()]
+    first = next(iter(medians.values()))
+    return [{"what": name, "median ms": ms, "ratio": ms / first} for name, ms in medians.items()]
+
+
+def moving(face: Any, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Frames and true points of a labelled face that sways, rolls and zooms, and jumps in the last frame."""
+    image, rng, clip = read_image(face.image), np.random.default_rng(seed), []
+    centre, scale = face.points.mean(0), min(120 / np.ptp(face.points, axis=0).max(), 1)
+    image = cv2.resize(image, None, None, scale, scale, cv2.INTER_AREA)
+    points, centre = (face.points + 0.5) * scale - 0.5, centre * scale
+    size, speed = np.ptp(points, axis=0).max(), rng.uniform(-1, 1, 4)
+    for step in range(6):
+        move = cv2.getRotationMatrix2D(centre.tolist(), 3 * step * speed[0], 1 + 0.02 * step * speed[1])
+        move[:, 2] += 160 - centre + size * (0.05 * step * speed[2:] + [0.2 * (step == 5), 0])
+        clip.append((cv2.warpAffine(image, move, (320, 320)), cv2.transform(points[None], move)))
+    return clip
+
+
+def follow_accuracy(model: str, faces: list[Any]) -> list[dict[str, Any]]:
+    """NME after each clip's first frame, over the frames in which both have the face."""
+    detector, sessions = (
+        Detector(model, threads=1),
+        [open_graph(model, one) for one in ("pipeline", "follow")],
+    )
+    errors = []
+    for seed, face in enumerate(faces):
+        followers = Tracker(detector, smooth=False), Follower(*sessions)
+        for frame, truth in moving(face, seed):
+            found = [one.update(frame).points for one in followers]
+            errors.append(
+                [min((nme(one[None], truth)[0] for one in points), default=np.inf) for points in found]
+            )
+    later = np.reshape(errors, (len(faces), -1, 2))[:, 1:]
+    has = later < 25  # any further off is another face
+    both = has.all(2)
+    return [
+        {
+            "what": name,
+            "frames": both.size,
+            "with the face": int(has[..., at].sum()),
+            "NME": later[both, at].mean(),
+            "NME after the jump": later[both[:, -1], -1, at].mean(),
+        }
+        for at, name in enumerate(("Tracker, unsmoothed", "follow.int8.onnx"))
+    ]
+
+
+def follow_time(model: str, frames: list[np.ndarray]) -> list[dict[str, Any]]:
+    pipeline, follow, rows = open_graph(model, "pipeline"), open_graph(model, "follow"), []
+    for width, height in ((640, 480), (1280, 720), (1920, 1080)):
+        predictors: dict[str, Predict] = {
+            "follow.int8.onnx": Follower(pipeline, follow).update,
+            "pipeline.int8.onnx": lambda image: Faces(*pipeline.run(None, {"image": image})),
+        }
+        cut = [cv2.resize(frame[: 640 * height // width], (width, height)) for frame in frames]
+        rows += [{"frame": f"{width}x{height}", **row} for row in timing(predictors, cut)]
+    return rows
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("models", nargs="*", default=["san", "san-tiny"])
     options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options.add_argument("--every", type=int, default=4, help="take every Nth face")
     arguments = options.parse_args()
-    tables: dict[str, list[dict[str, Any]]] = {part: [] for part in arguments.parts}
-    for model in arguments.models:
-        predictors = contestants(model)
-        for part, rows in tables.items():
-            if part == "accuracy":
-                measured = accuracy(predictors, list(chain(*read_test_sets(arguments.data))))
-            else:
-                measured = timing(predictors, list(chain(*read_clips(arguments.data))))
-            rows += [{"model": model, **row} for row in measured]
+    data, every = arguments.data, arguments.every
+    frames = list(chain(*(clip[:40] for clip in read_clips(data))))
+    measures: dict[str, Callable[[str], list[dict[str, Any]]]] = {
+        "accuracy": lambda model: accuracy(contestants(model), list(chain(*read_test_sets(data)))[::every]),
+        "time": lambda model: timing(contestants(model), frames),
+        "follow accuracy": lambda model: follow_accuracy(
+            model, read_annotations(data / "validation")[::every]
+        ),
+        "follow time": lambda model: follow_time(model, frames),
+    }
+    tables = {
+        part: [{"model": model, **row} for model in arguments.models for row in measures[part](model)]
+        for part in arguments.parts
+    }
     for title, rows in tables.items():
         print(f"{title}\n\n{table(rows)}\n")
     save("graph", tables)

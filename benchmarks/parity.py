@@ -20,7 +20,7 @@ from sanlite.export.graphs import variant
 from sanlite.export.graphs.decode import add_decode
 from sanlite.export.graphs.derive import derive
 from sanlite.export.graphs.edit import Graph, attributes_of, dtype_of
-from sanlite.export.graphs.parts import STYLED, has_generators
+from sanlite.export.graphs.parts import STYLED
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, box_affines, crop, iou, tight_boxes
 from sanlite.image import read_image
@@ -82,8 +82,8 @@ def graph_for(
 ) -> bytes:
     if precision == "emulated":
         graph = rounded_to_half(derive(bundle, "fp32", "heatmaps", target, part))
-        if bundle.kind == "san" and (output, part) == ("points", "fused"):
-            add_decode(graph, bundle.meta, static=True)
+        if not bundle.is_finder and (output, part) == ("points", "fused"):
+            add_decode(graph, bundle.landmarks, static=True)
         return graph.serialise()
     if part == "fused":
         return variant(bundle, precision, output, target)
@@ -253,7 +253,7 @@ def main() -> None:
             if bundle.has(LAYERS):
                 result["native"].append(native(bundle, faces, scenes[:: args.every]))
             result["generators"] += (
-                generators(bundle, crops.pixels[::10]) if has_generators(bundle.meta) else []
+                generators(bundle, crops.pixels[::10]) if bundle.landmarks.has_generators else []
             )
     if args.paper_faces:
         crops = given_crops(faces[: args.paper_faces], PAPER)

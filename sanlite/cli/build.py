@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
 from sanlite.backends.tensorrt.folder import build_folder
-from sanlite.cli.options import finder_option, frame_option, max_faces_option
+from sanlite.cli.export import pipeline_options
 from sanlite.errors import InputError, require
 from sanlite.export.graphs import PRECISIONS
 from sanlite.model.bundle import open_bundle, open_finder
@@ -24,22 +25,13 @@ from sanlite.pipeline.checks import check_model
     help="kernel: heatmaps out, for sanlite's CUDA kernel. graph: points out, for use without sanlite.",
 )
 @click.option("--device", default="auto", help="The GPU to build for: auto, cuda or cuda:N.")
-@finder_option
-@frame_option
-@max_faces_option
+@pipeline_options
 def command(
-    model: str,
-    out: Path,
-    precision: str,
-    decode: str,
-    device: str,
-    finder: str | None,
-    frame: tuple[int, int] | None,
-    max_faces: int | None,
+    model: str, out: Path, precision: str, decode: str, device: str, finder: str | None, **options: Any
 ) -> None:
     """Build TensorRT engines for MODEL and the face finder, into a folder that Detector(DIR) opens.
 
-    With --frame it also makes pipeline.engine, which goes from a frame to its faces' points without sanlite.
+    With --frame it also makes pipeline.engine and follow.engine, which give a frame's points without sanlite.
 
     An engine serves only the TensorRT version and the kind of GPU it was built with. TensorRT-RTX also
     builds with no GPU at hand, for any RTX card from Ampere on.
@@ -48,14 +40,12 @@ def command(
         raise InputError(f"--device is {device!r}; expected auto, cuda or cuda:N")
     index = None if device == "auto" else int(device.partition(":")[2] or 0)
     bundle, finder_bundle, extra = check_model(open_bundle(model)), open_finder(finder, model), []
-    if frame:
+    if options["frame"]:
         require("onnx", "onnx")
-        from sanlite.export.engine import PipelineEngineSpec
+        from sanlite.export.engine import whole_engines
 
-        extra = [
-            PipelineEngineSpec(bundle, precision, finder=finder_bundle, frame=frame, max_faces=max_faces)
-        ]
-    elif max_faces:
-        raise InputError("--max-faces needs --frame too, such as --frame 1280x720")
+        extra = whole_engines(bundle, finder_bundle, precision, **options)
+    elif any(options.values()):
+        raise InputError("the pipeline needs --frame too, such as --frame 1280x720")
     for engine in build_folder(bundle, finder_bundle, out, precision, decode, index, extra):
         click.echo(engine)

@@ -33,20 +33,22 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
     from sanlite.export.networks import float_graph
 
     bundle = open_bundle(Path(folder))
-    meta = bundle.meta
+    model = None if bundle.is_finder else bundle.landmarks
     if calibration is not None:
-        _check(calibration, meta["input_size"] if bundle.kind == "san" else None)
+        _check(calibration, model.crop.size if model else None)
     graph = float_graph(bundle)
     files = {FLOAT_GRAPH: graph.serialise()}
-    if parts.has_generators(meta):
-        aggregator = parts.cut(graph, meta, "aggregator")
-        parts.add_picture(aggregator, meta)
+    every_part = parts.cut(graph, bundle, "fused")  # so that one calibration serves them all
+    if model and model.has_generators:
+        aggregator = parts.cut(graph, bundle, "aggregator")
+        every_part.outputs += aggregator.outputs
+        parts.add_picture(aggregator, model)
         files[AGGREGATE_GRAPH] = aggregator.serialise()
     if calibration is not None:
-        ranges = measure_ranges(prepare(parts.every_part(graph, meta)), {graph.inputs[0].name: calibration})
+        ranges = measure_ranges(prepare(every_part), {graph.inputs[0].name: calibration})
         files[RANGES] = json.dumps(ranges).encode()
-        fused = prepare(parts.cut(graph, meta, "fused"))
-        files[INT8_GRAPH] = convert(fused, meta, ranges, "int8", "points", "onnxruntime").serialise()
+        fused = prepare(parts.cut(graph, bundle, "fused"))
+        files[INT8_GRAPH] = convert(fused, bundle, ranges, "int8", "points", "onnxruntime").serialise()
         if layers := to_layers(fused, ranges):
             files[LAYERS] = layers.serialise()
     for name in {AGGREGATE_GRAPH, INT8_GRAPH, LAYERS, RANGES} - files.keys():  # made from earlier weights
@@ -54,7 +56,7 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
     for name, content in files.items():
         with atomic(bundle.folder / name) as temporary:
             temporary.write_bytes(content)
-    write_meta(bundle.folder, meta)
+    write_meta(bundle.folder, bundle.meta)
 
 
 def _check(calibration: np.ndarray, size: int | None) -> None:

@@ -1,19 +1,52 @@
 """Measuring the range that int8 should cover in every tensor, on real inputs."""
 
+import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from sanlite.backends.onnxruntime.cpu import Session
-from sanlite.errors import BundleError
+from sanlite.detector import Detector
+from sanlite.errors import BundleError, InputError
 from sanlite.export.graphs.edit import Graph, describe, dtype_of, shape_of
+from sanlite.formats.paths import walk
+from sanlite.geometry import crop, rotated_boxes
+from sanlite.image import IMAGE_SUFFIXES, read_image
+from sanlite.model.bundle import Bundle
 
+log = logging.getLogger("sanlite")
+
+FACES = 256  # ranges hardly move after this many
 # A hidden tensor's range covers this share of the inputs, so that an outlier cannot make its steps coarse.
 COVERED = 0.98
 # Inputs are run in batches of about this many bytes, so that a batch's activations fit in memory.
 _BATCH_BYTES = 200_000
 _PEAK_REACH = np.ones((5, 5), np.uint8)  # the cells that bicubic sampling reads round a peak
+
+
+def face_crops(folder: Path, bundle: Bundle, finder: Bundle) -> np.ndarray:
+    """Faces that the model itself finds in photos drawn from all over `folder`, cropped by its rule."""
+    photos = [parent / name for parent, names in walk(folder) for name in names]
+    photos = [path for path in photos if path.suffix.lower() in IMAGE_SUFFIXES]
+    rule = bundle.landmarks.crop
+    crops: list[np.ndarray] = []
+    with Detector(bundle.folder, device="cpu", max_faces=4, finder=finder.folder) as detector:
+        for index in np.random.default_rng(0).permutation(len(photos)):
+            try:
+                image = read_image(photos[index])
+            except InputError as error:
+                log.warning("Left out of the calibration: %s", str(error))
+                continue
+            points = detector.predict(image).points
+            affines = rule.affines(rotated_boxes(points, [0] * len(points)))
+            crops += [crop(image, affine, rule.size, rule.size) for affine in affines]
+            if len(crops) >= FACES:
+                break
+    if not crops:
+        raise InputError(f"{folder}: no face to calibrate on in its {len(photos)} photos")
+    return np.stack(crops)
 
 
 def measure_ranges(folded: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, list[float]]:

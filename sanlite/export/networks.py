@@ -31,17 +31,17 @@ class _WithStyles(nn.Module):
 
 def float_graph(bundle: Bundle) -> Graph:
     """The bundle's network, and for landmarks the decode."""
-    if bundle.kind not in ("san", "finder"):
-        raise BundleError(f"{bundle.folder}: a bundle of kind {bundle.kind!r} is not one network")
+    if not (bundle.is_finder or bundle.landmarks.kind.has_heatmaps):
+        raise BundleError(f"{bundle.folder}: this model is not one network")
     net = load_net(bundle)
     if not isinstance(net, SAN):
         frames = torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
         graph = trace(net, {"frames": frames}, ["maps"], {"frames": {1: "height", 2: "width"}})
         graph.outputs = [describe("maps", np.float32, ["batch", 5, "rows", "columns"])]
         return graph
-    size = bundle.meta["input_size"]
+    size = bundle.landmarks.crop.size
     outputs = ["heatmaps", "face_logit", *(() if net.generators is None else STYLED.values())]
     graph = trace(_WithStyles(net), {"crops": torch.zeros(1, size, size, 3, dtype=torch.uint8)}, outputs)
-    graph.outputs = landmark_outputs(bundle.meta)
-    add_decode(graph, bundle.meta)
+    graph.outputs = landmark_outputs(bundle.landmarks)
+    add_decode(graph, bundle.landmarks)
     return graph

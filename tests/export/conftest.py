@@ -8,6 +8,7 @@ import torch
 from sanlite.export.bundles import add_graphs
 from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import build_net, save_net
+from tests.export.bundles import with_pupils_and_readout
 
 SIZE = 64
 ARCHITECTURE = {
@@ -50,6 +51,11 @@ def write_weights(crops):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="session")
+def with_readout(tmp_path_factory):
+    return with_pupils_and_readout(tmp_path_factory.mktemp("readout") / "model")
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,9 @@ from click.testing import CliRunner
 
 from sanlite import Detector
 from sanlite.cli.main import main
-from sanlite.model.bundle import open_bundle
+from sanlite.export.graphs import variant
+from sanlite.model.bundle import Bundle, open_bundle, open_finder
+from tests.export.bundles import edited
 
 FACE = [178, 85, 272, 178]
 
@@ -33,7 +35,7 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait):
     record = json.loads((tmp_path / "export.json").read_text())
     graphs = {
         f"{part}.{kind}.onnx"
-        for part in ("pipeline", "landmarks", "finder")
+        for part in ("pipeline", "follow", "landmarks", "finder")
         for kind in ("fp32", "fp16", "int8")
     }
     assert set(record["files"]) == graphs
@@ -65,7 +67,7 @@ def test_the_files_and_their_record_suffice_without_sanlite(tmp_path, portrait):
 
     # On the same crop, the shape model is all that `Detector` adds.
     corrected = np.load(tmp_path / record["shape"]) @ ((points[0] * step + origin) @ [1, 1j])
-    ours = tiny.pipeline.locate([portrait], affine[None].astype(np.float32)).points[0] @ [1, 1j]
+    ours = tiny.pipeline.locate([portrait], affine[None].astype(np.float32)).points[0, :68] @ [1, 1j]
     assert (
         np.median(abs(corrected - ours)) < 0.1 < np.median(abs((points[0] * step + origin) @ [1, 1j] - ours))
     )
@@ -144,6 +146,55 @@ def test_an_export_into_another_models_folder_leaves_that_model_whole(tmp_path):
     assert open_bundle(tmp_path / "mine").read("shape.npy") == open_bundle("san").read("shape.npy")
 
 
+def test_a_folder_never_holds_two_models(tmp_path, blind_finder):
+    out, other = tmp_path / "out", edited("san-tiny", tmp_path / "other", name="other")
+    for precision in ("fp32", "int8"):
+        assert export("san-tiny", "--out", out, "--precision", precision).exit_code == 0
+    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    assert set(json.loads(before["export.json"])["files"]) == {name for name in before if "onnx" in name}
+    for model in ([other], ["san-tiny", "--finder", blind_finder]):
+        result = export(*model, "--out", out, "--precision", "int8")
+        assert (
+            result.exit_code == 1 and "another model or finder, such as pipeline.fp32.onnx" in result.output
+        )
+        assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+    assert export(other, "--out", out, "--precision", "fp32", "--precision", "int8").exit_code == 0
+    assert json.loads((out / "export.json").read_text())["model"]["name"] == "other"
+
+
+@pytest.mark.parametrize("output", ["points", "heatmaps"])
+def test_no_file_gives_the_pupils_among_the_points(tmp_path, with_readout, portrait, output):
+    options = ["--precision", "int8", "--output", output, "--with", "expressions"]
+    assert export(with_readout.folder, "--out", tmp_path, *options).exit_code == 0
+    record, count = json.loads((tmp_path / "export.json").read_text()), with_readout.landmarks.scheme.count
+    assert (
+        record["expressions"] == ["smile", "blink"]
+        and np.load(tmp_path / record["shape"]).shape == (count,) * 2
+    )
+    for part in ("pipeline", "follow"):
+        outputs = record["files"][f"{part}.int8.onnx"]["outputs"]
+        assert list(outputs)[4:] == ["expressions"] and outputs["points"]["shape"] == ["faces", count, 2]
+    crops = {"crops": portrait[None, 70:198, 160:288]}
+    ours = onnxruntime.InferenceSession(tmp_path / "landmarks.int8.onnx").run(None, crops)
+    whole = onnxruntime.InferenceSession(variant(with_readout, "int8", output)).run(None, crops)
+    for part, array in zip(ours, whole, strict=True):
+        np.testing.assert_array_equal(part, array[:, :count] if array.ndim > 1 else array)
+
+
+def test_a_model_is_exported_and_calibrated_with_its_own_finder_alone(tmp_path, portrait_path, monkeypatch):
+    finder = edited("finder", tmp_path / "own", name="own", licence="Its own.")
+    model, out = edited("san-tiny", tmp_path / "model", finder="own"), tmp_path / "new" / "out"
+    (tmp_path / "photos").mkdir()
+    shutil.copy(portrait_path, tmp_path / "photos")
+    folders, read = set(), Bundle.read
+    monkeypatch.setattr(Bundle, "read", lambda bundle, name: folders.add(bundle.folder) or read(bundle, name))
+    options = ["--precision", "int8", "--calibration", tmp_path / "photos"]
+    assert export(model, "--out", out, *options).exit_code == 0
+    assert finder in folders and all(folder.is_relative_to(tmp_path) for folder in folders)
+    assert json.loads((out / "export.json").read_text())["finder"]["licence"] == "Its own."
+    assert open_finder(None, out).name == "own"
+
+
 def test_refusals_are_one_line_and_write_nothing(tmp_path, weights):
     out, empty = tmp_path / "out", tmp_path / "empty"
     empty.mkdir()
@@ -155,6 +206,10 @@ def test_refusals_are_one_line_and_write_nothing(tmp_path, weights):
         (["agents", "--out", out, "--frame", "640x480"], "cannot be one graph"),
         (["san", "--out", out, "--frame", "0x480"], "sides from 1 to 8192"),
         (["san", "--out", out, "--max-faces", 257], "1 to 256"),
+        (["san", "--out", out, "--channels", "nv12"], "--frame with even sides"),
+        (["san", "--out", out, "--channels", "nv12", "--frame", "641x480"], "--frame with even sides"),
+        ([weights, "--out", out, "--with", "pupils"], "no pupils"),
+        ([weights, "--out", out, "--with", "depth"], "no readout"),
         (["san", "--out", out, "--target", "tensorrt", "--max-faces", 2], "needs --frame"),
         ([weights, "--out", out, "--precision", "int8"], "--calibration"),
         ([weights, "--out", out, "--calibration", empty], "no face"),

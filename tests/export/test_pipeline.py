@@ -1,8 +1,5 @@
 """The one-file pipeline against Detector, whose work it repeats."""
 
-import json
-import shutil
-
 import cv2
 import numpy as np
 import onnx
@@ -12,20 +9,24 @@ from sanlite import Detector, Faces
 from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.export.graphs.edit import Graph, describe, shape_of
 from sanlite.export.graphs.tensor import Tensor
-from sanlite.geometry import iou, non_max_suppression
-from sanlite.model.bundle import open_bundle, write_meta
+from sanlite.geometry import RotatedBox, iou, non_max_suppression
+from sanlite.model.bundle import open_bundle
 from sanlite.pipeline import views
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.onnx import sampling
-from sanlite.pipeline.onnx.pipeline import Candidates, _suppress, pipeline_graph
+from sanlite.pipeline.onnx.finding import Candidates, suppress
+from sanlite.pipeline.onnx.locating import Locator, Place
+from sanlite.pipeline.onnx.pipeline import GraphSpec
 from tests.conftest import ROOT
+from tests.export.bundles import edited
 
 pytestmark = pytest.mark.slow
 
 
-def opened(model="san-tiny", finder="finder", precision="fp32", **options):
+def opened(model="san-tiny", finder="finder", precision="fp32", target="onnxruntime", **options):
     """The graph's and Detector's `predict`."""
-    session = Session(pipeline_graph(open_bundle(model), open_bundle(finder), precision, **options), 1)
+    spec = GraphSpec(open_bundle(model), open_bundle(finder), **options)
+    session = Session(spec.write("pipeline", precision, target), 1)
     detector = Detector(
         model, "onnxruntime", "cpu", "fp32", 1, max_faces=options.get("max_faces"), finder=finder
     )
@@ -40,8 +41,7 @@ def assert_same(outputs, expected, count=None, tolerance=0.002):
     if len(faces):
         order = iou(expected.boxes, faces.boxes).argmax(1)
         limit = tolerance * (expected.boxes[:, 2] - expected.boxes[:, 0])
-        shares = abs(faces.points[order] - expected.points).mean((1, 2)) / limit
-        assert np.quantile(shares, 0.95, method="higher") < 1 and shares.max() < 2  # a crowd has an outlier
+        assert (abs(faces.points[order] - expected.points).mean((1, 2)) < limit).all()
         assert (abs(faces.boxes[order] - expected.boxes).mean(1) < 3 * limit).all()
         assert abs(faces.scores[order] - expected.scores).mean() < 8 * tolerance
         assert abs(faces.confidence[order] - expected.confidence).max() < 10 * tolerance
@@ -54,12 +54,6 @@ def turned(image, degrees):
 def mixed(portrait):
     """An upright face, which needs one pass, between two that need a second."""
     return np.hstack([turned(portrait, angle)[:240, 115:335] for angle in (25, 0, -25)])
-
-
-def edited(model, folder, without=(), **changes):
-    shutil.copytree(open_bundle(model).folder, folder, ignore=shutil.ignore_patterns(*without))
-    write_meta(folder, json.loads((folder / "model.json").read_text()) | changes)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +107,42 @@ def test_a_models_own_settings_are_followed(tmp_path, portrait, changes):
     assert_same(graph(mixed(portrait)), predict(mixed(portrait)), 3)
 
 
+def test_a_face_that_overflows_its_crop_gets_three_passes(tmp_path, portrait, monkeypatch):
+    finder = edited("finder", tmp_path / "finder", landmark_box={"shift": 0.0, "scale": 0.42})
+    model = edited("san-tiny", tmp_path / "model", rejection=None)  # so poor a first crop would be rejected
+    (graph, predict), (fixed, _) = opened(model, finder), opened(model, finder, frame=(512, 512), max_faces=1)
+    three = predict(portrait).points
+    monkeypatch.setattr("sanlite.pipeline.pipeline.CONSTANTS", CONSTANTS._replace(max_passes=2))
+    two = predict(portrait).points
+    # Such a crop's heatmaps have no clear peaks, so rounding moves some points.
+    for run in (graph, fixed):
+        assert abs(run(portrait)[0] - three).mean() < abs(two - three).mean() / 2
+
+
+def test_the_next_crop_is_the_detectors(tiny):
+    rng, graph = np.random.default_rng(0), Graph([], [])
+    used = np.column_stack([np.zeros((300, 2)), np.full((300, 2), 100), rng.uniform(-3, 3, 300)])
+    fitted = used + rng.normal([0, 0, -8, -4, 0], [3, 3, 8, 8, 0.15], (300, 5))
+    places = [
+        Place(
+            *(
+                Tensor(graph, graph.floats(one.T))
+                for one in (box[:2], box[2:4], np.sin(box[4] + [[np.pi / 2], [0]]))
+            )
+        )
+        for box in (used.T, fitted.T)
+    ]
+    crop, due = Locator(None, tiny.bundle, None)._next_crop(*places)
+    graph.outputs = [describe(one.name, np.float32, None) for one in (crop.centre, crop.size, due)]
+    centre, size, due = Session(graph.serialise(), 1).run(None, {})
+    boxes = (map(RotatedBox._make, one.tolist()) for one in (used, fitted))
+    wanted = list(map(tiny.pipeline.next_crop, *boxes))
+    assert due.ravel().tolist() == [box is not None for box in wanted] and 0.2 < due.mean() < 0.8
+    np.testing.assert_allclose(
+        np.hstack([centre, size])[due[:, 0] > 0], [box[:4] for box in wanted if box], atol=1e-3
+    )
+
+
 def test_a_candidate_that_the_landmark_network_rejects_is_left_out(tmp_path, portrait):
     finder = edited("finder", tmp_path / "finder", candidate_threshold=0.005)
     graph, predict = opened(finder=finder)
@@ -142,9 +172,8 @@ def test_the_view_follows_the_constants(monkeypatch, portrait):
     for module in (sampling, views):
         monkeypatch.setattr(module, "CONSTANTS", CONSTANTS._replace(view_side=256, greatest_view_side=512))
     graph = Graph([describe("image", np.uint8, ["height", "width", 3])], [])
-    graph.outputs = [
-        describe(one.name, np.float32, None) for one in sampling.Image(Tensor(graph, "image"), None).view()
-    ]
+    image = sampling.Image(Tensor(graph, "image"), None, "bgr", np.float32)
+    graph.outputs = [describe(one.name, np.float32, None) for one in image.view()]
     session = Session(graph.serialise(), 1)
     for height, width, long_side in [(90, 100, 200), (300, 400, 256), (801, 333, 400), (1080, 1920, 512)]:
         (view, *_), _ = views.plan_views.__wrapped__(height, width, None, False)
@@ -160,7 +189,7 @@ def test_suppression_follows_a_chain_and_settles_ties():
     logits = np.array([5, 4, 3, 2, 1, 0, 0])[:, None]
     graph = Graph([], [])
     values = centres, np.full((7, 2), 10), logits, np.arange(7)[:, None], np.ones((7, 1))
-    kept = _suppress(Candidates(*(Tensor(graph, graph.floats(one)) for one in values)))
+    kept = suppress(Candidates(*(Tensor(graph, graph.floats(one)) for one in values)))
     graph.outputs = [describe(kept.name, np.float32, None)]
     boxes = np.hstack([centres - 5, centres + 5]).tolist()
     expected = non_max_suppression(list(range(7)), boxes, CONSTANTS.max_overlap)
@@ -193,7 +222,7 @@ def test_a_fixed_graph_with_more_or_fewer_faces_than_rows(portrait, frame, most,
 @pytest.mark.parametrize("frame", [None, (1280, 720)])
 def test_the_file_is_standard_and_holds_each_weight_once(frame):
     bundle, finder = open_bundle("san-tiny"), open_bundle("finder")
-    content = pipeline_graph(bundle, finder, "fp32", frame=frame)
+    content = GraphSpec(bundle, finder, frame).write("pipeline", "fp32")
     model = onnx.load_from_string(content)
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} == {""}

@@ -10,7 +10,7 @@ from sanlite.backends.cuda.pipeline import CudaBackend
 from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines
 from sanlite.backends.tensorrt.library import open_library
-from sanlite.backends.tensorrt.specs import EngineSpec
+from sanlite.backends.tensorrt.specs import detector_specs
 from sanlite.errors import BackendError
 from sanlite.export.graphs import PRECISIONS
 from sanlite.model.bundle import Bundle
@@ -26,7 +26,7 @@ class TensorRTBackend(CudaBackend):
     ) -> None:
         folder = cache_dir or default_cache_dir()
         precision = resolve_precision(precision, bundle)
-        specs = EngineSpec(bundle, precision), EngineSpec(finder, precision)
+        specs = detector_specs(bundle, finder, precision)
         library = open_library()
 
         def open_networks(gpu: Device) -> tuple[Network, Network]:
@@ -54,8 +54,8 @@ def has_engines(bundle: Bundle, finder: Bundle, device: int, precision: str, cac
         library = open_library()
         with open_device(device) as gpu, gpu.current():
             engines = Engines(library, gpu, bundle.folder, folder)
-            for model in (bundle, finder):
-                engines.load(EngineSpec(model, precision)).close()
+            for spec in detector_specs(bundle, finder, precision):
+                engines.load(spec).close()
     except BackendError:
         if built:
             raise

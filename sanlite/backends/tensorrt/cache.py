@@ -5,9 +5,7 @@ The record holds the plan's checksum, because TensorRT may crash on a damaged pl
 
 import hashlib
 import json
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -68,20 +66,3 @@ def write_record(path: Path, record: Mapping[str, Any]) -> None:
     text = json.dumps(record, indent=1)
     with atomic(path.with_suffix(".json")) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
-
-
-@contextmanager
-def build_lock(path: Path) -> Iterator[None]:
-    """Let one thread or process build an engine while the others wait for it.
-
-    The system drops the lock of a process that dies. Where there is no lock to be had (Windows, a read-only
-    folder), each builds its own, which wastes time and harms nothing.
-    """
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("ab")), fcntl.LOCK_EX)
-        yield

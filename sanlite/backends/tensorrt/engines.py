@@ -14,6 +14,7 @@ from sanlite.backends.tensorrt.library import Library, log
 from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.backends.tensorrt.specs import EngineSpec
 from sanlite.errors import BackendError
+from sanlite.files import take_turn
 from sanlite.model.bundle import Bundle
 
 
@@ -51,16 +52,15 @@ class Engines:
         with suppress(StaleEngineError):
             return self.load(spec)
         path = self._cached(spec)
-        with cache.build_lock(path):
+        with take_turn(path):
             try:
                 return self.load(spec)  # another process may have built it meanwhile
             except StaleEngineError as stale:
                 if path.exists() or (self._built / f"{spec.role}.engine").exists():
                     log.warning("%s", stale)
-            name = spec.bundle.meta["name"]
             log.warning(
                 "Building the %s engine of %s with %s for %s. It can take minutes, and is kept in %s.",
-                *(spec.precision, name, self._library.name, self._gpu, path.parent),
+                *(spec.precision, spec.bundle.name, self._library.name, self._gpu, path.parent),
             )
             plan, network = self.build(spec)
             try:

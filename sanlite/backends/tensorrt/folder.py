@@ -12,11 +12,11 @@ from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.tensorrt import cache
 from sanlite.backends.tensorrt.engines import Engines, describe_gpu
 from sanlite.backends.tensorrt.library import Library, log, open_library
-from sanlite.backends.tensorrt.specs import EngineSpec
+from sanlite.backends.tensorrt.specs import HEATMAPS, EngineSpec
 from sanlite.errors import BackendError, InputError
 from sanlite.files import atomic_folder
 from sanlite.model.bundle import META, OWN_FINDER, Bundle, open_bundle
-from sanlite.model.kinds import KINDS, load
+from sanlite.model.kinds import load
 
 
 def build_folder(
@@ -29,19 +29,16 @@ def build_folder(
     extra: Sequence[EngineSpec] = (),
 ) -> list[Path]:
     """Write `out` whole or not at all, and list its engines. An earlier build there is replaced."""
-    specs = [
-        *load(KINDS[bundle.kind].engines)(bundle, precision, decode),
-        EngineSpec(finder, precision),
-        *extra,
-    ]
-    roles = [*(spec.role for spec in specs), "pipeline"]
+    specs = load(bundle.landmarks.kind.engines)(bundle, precision, decode)
+    specs += [EngineSpec(finder, precision), *extra]
+    roles = [*(spec.role for spec in specs), HEATMAPS, "pipeline", "follow"]
     _check_replaceable(out, bundle, roles)
     library = open_library()
     with ExitStack() as stack:
         target, folder = _open_target(stack, library, device), stack.enter_context(atomic_folder(out))
         gpu = None if target is None else describe_gpu(target)
-        _copy(bundle, folder)
-        _copy(finder, folder / OWN_FINDER)  # its engine serves no other, and an upgrade may replace ours
+        copy_bundle(bundle, folder)
+        copy_bundle(finder, folder / OWN_FINDER)  # its engine serves no other, and ours may be upgraded
         for spec in specs:
             log.warning("Building %s.engine with %s for %s.", spec.role, library.name, gpu or "RTX cards")
             record = {**spec.key(library, gpu), **spec.describe()}
@@ -62,14 +59,15 @@ def _self_check(folder: Path, finder: Bundle, index: int, precision: str) -> dic
     """Open the new folder as a Detector will, which refuses engines that are off."""
     built = open_bundle(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        backend = load(KINDS[built.kind].open_gpu)(built, finder, "tensorrt", index, precision, Path(scratch))
+        open_gpu = load(built.landmarks.kind.open_gpu)
+        backend = open_gpu(built, finder, "tensorrt", index, precision, Path(scratch))
         backend.close()
     return backend.self_check
 
 
-def _copy(bundle: Bundle, folder: Path) -> None:
+def copy_bundle(bundle: Bundle, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for name in bundle.meta["files"]:
+    for name in bundle.files:
         (folder / Path(name).name).write_bytes(bundle.read(name))
     for path in (bundle.folder / META, *bundle.folder.glob("*.md")):
         shutil.copyfile(path, folder / path.name)
@@ -97,7 +95,7 @@ def _check_replaceable(out: Path, bundle: Bundle, roles: list[str]) -> None:
     held = {path.name for path in out.iterdir()}
     written = {f"{role}.{suffix}" for role in roles for suffix in ("engine", "json")}
     cards = (path.name for path in bundle.folder.glob("*.md"))
-    written |= {cache.CHECK, META, OWN_FINDER, *bundle.meta["files"], *cards}
+    written |= {cache.CHECK, META, OWN_FINDER, *bundle.files, *cards}
     same_model = cache.read_record(out / f"{roles[0]}.engine").get("model") == bundle.digest
     if held and not (same_model and held <= written):
         raise InputError(f"{out} holds something other than a build of this model; name a new folder")

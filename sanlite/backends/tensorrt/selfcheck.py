@@ -12,7 +12,7 @@ from sanlite.backends.peaks import decode_peaks
 from sanlite.errors import BackendError
 from sanlite.image import read_image
 from sanlite.model.bundle import Bundle
-from sanlite.model.kinds import KINDS, load
+from sanlite.model.kinds import load
 
 #: The mean error allowed. Points and boxes are in percent of the portrait's eye distance, the rest of 1.
 LIMITS = {"points": 1.5, "boxes": 8.0, "scores": 10.0, "confidences": 15.0}
@@ -49,7 +49,7 @@ def check_backend(backend: Backend, bundle: Bundle, finder: Bundle) -> dict[str,
             "confidences": 0.5 + 0.5 * np.tanh(logits[..., None] / 2),
         }
 
-    with closing(load(KINDS[bundle.kind].open_cpu)(bundle, finder, "onnxruntime", "fp32", None)) as cpu:
+    with closing(load(bundle.landmarks.kind.open_cpu)(bundle, finder, "onnxruntime", "fp32", None)) as cpu:
 
         def reference(image: np.ndarray) -> Results:
             rows = np.concatenate(batches)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sanlite.backends.tensorrt.builder import Profile, build_engine
+from sanlite.backends.tensorrt.cache import read_record
 from sanlite.backends.tensorrt.library import Library
 from sanlite.backends.tensorrt.runner import EngineNetwork
 from sanlite.export.graphs import check_graphs, variant
@@ -12,6 +13,8 @@ from sanlite.model.bundle import Bundle
 #: Raise this when the same bundle would give another graph or other profiles: older engines are then stale.
 FORMAT_VERSION = 1
 LARGEST_VIEW = 1024  # the Detector shows the finder anything larger in tiles
+#: The Detector's engine, where `landmarks.engine` gives other programs the points without the pupils.
+HEATMAPS = "heatmaps"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class EngineSpec:
     bundle: Bundle
     precision: str
     decode: str = "kernel"  # heatmaps out, for our kernel; or "graph": points out
+    name: str = ""  # its role, if not the usual one
 
     def __post_init__(self) -> None:
         check_graphs(self.bundle, self.precision)
@@ -26,7 +30,7 @@ class EngineSpec:
     @property
     def role(self) -> str:
         """The engine's file name in a built folder, without the suffix."""
-        return "finder" if self.bundle.kind == "finder" else "landmarks"
+        return self.name or ("finder" if self.bundle.is_finder else "landmarks")
 
     def profiles(self) -> list[Profile]:
         """The widest comes first, since that is the one trtexec and most C++ programs use."""
@@ -60,8 +64,12 @@ class EngineSpec:
         return {"input": "crops", "profiles": profiles, "outputs": [*outputs, "face_logit"]}
 
     def graph(self) -> bytes:
-        output = "heatmaps" if self.decode == "kernel" else "points"
-        return variant(self.bundle, self.precision, output, "tensorrt")
+        if self.decode == "kernel":
+            return variant(self.bundle, self.precision, "heatmaps", "tensorrt")
+        points = variant(self.bundle, self.precision, "points", "tensorrt")
+        from sanlite.export.graphs.parts import without_pupils
+
+        return without_pupils(points, self.bundle.landmarks)
 
     def build(self, library: Library, gpu: str | None) -> bytes:
         return build_engine(library, self.graph(), self.profiles(), gpu)
@@ -72,4 +80,11 @@ class EngineSpec:
 
 
 def engine_specs(bundle: Bundle, precision: str, decode: str) -> list[EngineSpec]:
-    return [EngineSpec(bundle, precision, decode)]
+    own = [EngineSpec(bundle, precision, name=HEATMAPS)] * (decode == "graph" and bundle.landmarks.has_pupils)
+    return [EngineSpec(bundle, precision, decode), *own]
+
+
+def detector_specs(bundle: Bundle, finder: Bundle, precision: str) -> list[EngineSpec]:
+    built = read_record(bundle.folder / "landmarks.engine").get("outputs", ())
+    name = HEATMAPS if bundle.landmarks.has_pupils and "points" in built else ""
+    return [EngineSpec(bundle, precision, name=name), EngineSpec(finder, precision)]

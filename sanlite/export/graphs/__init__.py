@@ -17,9 +17,9 @@ def variant(bundle: Bundle, precision: str, output: str = "points", target: str 
         if value not in choices:
             raise InputError(f"expected one of {', '.join(choices)}, got {value!r}")
     check_graphs(bundle, precision)
-    if target == "onnxruntime" and precision != "fp16" and (output == "points" or bundle.kind == "finder"):
+    if target == "onnxruntime" and precision != "fp16" and (output == "points" or bundle.is_finder):
         return bundle.read(INT8_GRAPH if precision == "int8" else FLOAT_GRAPH)
-    require("onnx", "export")
+    require("onnx", "onnx")
     from sanlite.export.graphs.derive import derive
 
     return derive(bundle, precision, output, target).serialise()
@@ -27,7 +27,7 @@ def variant(bundle: Bundle, precision: str, output: str = "points", target: str 
 
 def check_graphs(bundle: Bundle, precision: str = "fp32") -> None:
     cure = "make a copy that has with: sanlite export FOLDER --out DIR"
-    if bundle.kind == "finder" and not bundle.has(RANGES if precision == "int8" else FLOAT_GRAPH):
+    if bundle.is_finder and not bundle.has(RANGES if precision == "int8" else FLOAT_GRAPH):
         raise BundleError(
             f"{bundle.folder}: this finder has no {precision} graph; train it with export = true"
         )

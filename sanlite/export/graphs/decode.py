@@ -12,6 +12,7 @@ import numpy as np
 from sanlite.export.graphs import bicubic
 from sanlite.export.graphs.edit import Graph, describe, shape_of
 from sanlite.export.graphs.tensor import Tensor
+from sanlite.model.description import Decode, LandmarkModel
 
 # How many patches of each heatmap are searched in a graph whose shapes must not depend on the data.
 STATIC_PATCHES = 32
@@ -21,13 +22,13 @@ _ROUNDING = 2e-6
 _MASKED = -1e30
 
 
-def add_decode(graph: Graph, meta: dict[str, Any], static: bool = False) -> None:
+def add_decode(graph: Graph, model: LandmarkModel, static: bool = False) -> None:
     """Replace the graph's fp32 `heatmaps` output with `points` and `scores`.
 
     The search is exact; with `static`, unless more than STATIC_PATCHES patches could hold the peak.
     """
     _, _, height, width = heatmap_shape(graph)
-    factor = meta["decode"]["factor"]
+    factor = rule_of(model).factor
     maps = Tensor(graph, "heatmaps").reshape(-1, height, width)
     bounds, upsample = _bounds(maps, height, width, factor), _upsampler(maps, height, width, factor)
     count: Tensor | int = min(STATIC_PATCHES, (height + 1) * (width + 1))
@@ -42,11 +43,16 @@ def add_decode(graph: Graph, meta: dict[str, Any], static: bool = False) -> None
     pixel = upsample(winner).op("ArgMax", axis=2, keepdims=0)
     corners = grid(_first_pixels(height, factor), _first_pixels(width, factor))
     offsets = grid(np.arange(factor), np.arange(factor))
-    add_outputs(graph, meta, winner.look_up(corners) + pixel.look_up(offsets), highest.max(1))
+    add_outputs(graph, model, winner.look_up(corners) + pixel.look_up(offsets), highest.max(1))
+
+
+def rule_of(model: LandmarkModel) -> Decode:
+    assert model.decode, "a model with heatmaps has one"
+    return model.decode
 
 
 def heatmap_shape(graph: Graph) -> list[Any]:
-    return next(shape_of(value) for value in graph.outputs if value.name == "heatmaps")
+    return shape_of(graph.outputs[0])
 
 
 def grid(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -54,22 +60,19 @@ def grid(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
 
 
-def add_outputs(graph: Graph, meta: dict[str, Any], xy: Tensor, peak: Tensor) -> None:
+def add_outputs(graph: Graph, model: LandmarkModel, xy: Tensor, peak: Tensor) -> None:
     """Turn each heatmap's pixel of the large map and its value into the outputs `points` and `scores`."""
     batch, count, _, width = heatmap_shape(graph)
-    rule = meta["decode"]
-    step = meta["input_size"] / (width * rule["factor"])
+    rule = rule_of(model)
+    step = model.crop.size / (width * rule.factor)
     graph.reshape((xy * step + (step / 2 - 0.5)).name, [-1, count, 2], "points")
     peak = peak.reshape(-1, count)
-    if rule["score"] == "sigmoid":
-        graph.add("Sigmoid", [(peak / rule["temperature"]).name], output="scores")
+    if rule.score == "sigmoid":
+        graph.add("Sigmoid", [(peak / rule.temperature).name], output="scores")
     else:
         graph.add("Clip", [peak.name, graph.floats(0), graph.floats(1)], output="scores")
-    graph.outputs = [
-        describe("points", np.float32, [batch, count, 2]),
-        describe("scores", np.float32, [batch, count]),
-        *(value for value in graph.outputs if value.name != "heatmaps"),
-    ]
+    shapes = {"points": [batch, count, 2], "scores": [batch, count]}
+    graph.outputs[:1] = [describe(name, np.float32, shape) for name, shape in shapes.items()]
 
 
 def _first_pixels(cells: int, factor: int) -> np.ndarray:

@@ -1,11 +1,10 @@
 """From a bundle's float graph to each of its variants."""
 
 import json
-from typing import Any
 
 from sanlite.export.graphs import parts
 from sanlite.export.graphs.cpu_int8 import to_int8
-from sanlite.export.graphs.decode import add_decode
+from sanlite.export.graphs.decode import add_decode, rule_of
 from sanlite.export.graphs.edit import Graph
 from sanlite.export.graphs.fold import fold
 from sanlite.export.graphs.half import to_half
@@ -18,18 +17,17 @@ from sanlite.model.bundle import FLOAT_GRAPH, INT8_GRAPH, RANGES, Bundle
 
 
 def derive(bundle: Bundle, precision: str, output: str, target: str, part: str = "fused") -> Graph:
-    meta = bundle.meta
     if (precision, output, target, part) == ("int8", "heatmaps", "onnxruntime", "fused"):
-        return parts.cut(Graph.read(bundle.read(INT8_GRAPH)), meta, part)
+        return parts.cut(Graph.read(bundle.read(INT8_GRAPH)), bundle, part)
     ranges = json.loads(bundle.read(RANGES)) if precision == "int8" else {}
-    graph = convert(folded_part(bundle, part), meta, ranges, precision, output, target)
+    graph = convert(folded_part(bundle, part), bundle, ranges, precision, output, target)
     if part in parts.STYLED:
-        parts.add_picture(graph, meta)
+        parts.add_picture(graph, bundle.landmarks)
     return graph
 
 
 def folded_part(bundle: Bundle, part: str = "fused") -> Graph:
-    return prepare(parts.cut(Graph.read(bundle.read(FLOAT_GRAPH)), bundle.meta, part))
+    return prepare(parts.cut(Graph.read(bundle.read(FLOAT_GRAPH)), bundle, part))
 
 
 def prepare(graph: Graph) -> Graph:
@@ -37,23 +35,20 @@ def prepare(graph: Graph) -> Graph:
     return skip_images(fold(graph))
 
 
-def convert(
-    folded: Graph, meta: dict[str, Any], ranges: Ranges, precision: str, output: str, target: str
-) -> Graph:
+def convert(graph: Graph, bundle: Bundle, ranges: Ranges, precision: str, output: str, target: str) -> Graph:
+    """A folded graph in this precision, with the decode if it has heatmaps and `output` is points."""
     if precision == "fp16":
-        graph = to_half(folded, output)
+        graph = to_half(graph, output)
+    elif precision == "int8" and target == "tensorrt":
+        graph = to_symmetric_int8(graph, ranges)
     elif precision == "int8":
-        graph = (
-            to_symmetric_int8(folded, ranges)
-            if target == "tensorrt"
-            else to_int8(folded, ranges, target == "portable")
-        )
-    else:
-        graph = separate_broadcasts(folded) if target == "portable" else folded
-    if output == "heatmaps" or all(value.name != "heatmaps" for value in graph.outputs):
-        return graph
-    if (precision, target) == ("int8", "onnxruntime") and meta["decode"]["factor"] % 4 == 0:
-        add_quick_decode(graph, meta)
-    else:
-        add_decode(graph, meta, static=target == "tensorrt" or precision == "fp16")
+        graph = to_int8(graph, ranges, target == "portable")
+    elif target == "portable":
+        graph = separate_broadcasts(graph)
+    if output == "points" and graph.outputs[0].name == "heatmaps":
+        model = bundle.landmarks
+        if precision == "int8" and target != "tensorrt" and rule_of(model).factor % 4 == 0:
+            add_quick_decode(graph, model)
+        else:
+            add_decode(graph, model, static=target == "tensorrt" or precision == "fp16")
     return graph

@@ -109,8 +109,7 @@ class Graph:
         for node in reversed(self.nodes):
             if any(name in needed and name not in given for name in node.output):
                 graph.nodes.append(node)
-                branches = (inner for attribute in node.attribute for inner in attribute.g.node)  # of an If
-                needed.update(node.input, *(inner.input for inner in branches))
+                needed.update(_reads(node))
         graph.nodes.reverse()
         graph.inputs = [value for value in graph.inputs if value.name in needed]
         graph.constants = {name: value for name, value in self.constants.items() if name in needed}
@@ -139,6 +138,11 @@ class Graph:
         graph = onnx.shape_inference.infer_shapes(light.model(), data_prop=True).graph
         values = (*graph.input, *graph.value_info, *graph.output)
         return {value.name: value for value in values if value.name not in weights}
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and those of an If's branches."""
+    return [*node.input, *(name for one in node.attribute for inner in one.g.node for name in _reads(inner))]
 
 
 def describe(name: str, dtype: DTypeLike, shape: Shape | None) -> onnx.ValueInfoProto:

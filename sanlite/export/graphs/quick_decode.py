@@ -4,22 +4,21 @@ The whole surface is sampled twice a cell along each axis. Then the pixels withi
 sample are upsampled. Another pixel can be higher only on a ridge or second peak of nearly the same height.
 """
 
-from typing import Any
-
 import numpy as np
 
 from sanlite.export.graphs import bicubic
-from sanlite.export.graphs.decode import add_outputs, grid, heatmap_shape
+from sanlite.export.graphs.decode import add_outputs, grid, heatmap_shape, rule_of
 from sanlite.export.graphs.edit import Graph
 from sanlite.export.graphs.tensor import Tensor
+from sanlite.model.description import LandmarkModel
 
 _TAPS = np.arange(-2, 3)
 
 
-def add_quick_decode(graph: Graph, meta: dict[str, Any]) -> None:
+def add_quick_decode(graph: Graph, model: LandmarkModel) -> None:
     """Replace the graph's `heatmaps` output with `points` and `scores`. The factor is a multiple of 4."""
     _, count, height, width = heatmap_shape(graph)
-    factor = meta["decode"]["factor"]
+    factor = rule_of(model).factor
     # With all maps side by side, each axis is sampled by one large matrix product.
     maps = Tensor(graph, "heatmaps").transpose(0, 2, 1, 3).reshape(0, height, -1)
     row, column = _best_sample(maps, count, height, width)
@@ -41,7 +40,7 @@ def add_quick_decode(graph: Graph, meta: dict[str, Any]) -> None:
     away = pixel.look_up(grid(offsets, offsets)) * sample.look_up(grid(down, across))
     # Outside the upsampled map the values nearly equal those at its edge, so clipping loses nothing.
     xy = (sample.look_up(centres) + away).op("Clip", 0, width * factor - 1)
-    add_outputs(graph, meta, xy, values.op("GatherElements", pixel, axis=1))
+    add_outputs(graph, model, xy, values.op("GatherElements", pixel, axis=1))
 
 
 def _best_sample(maps: Tensor, count: int, height: int, width: int) -> tuple[Tensor, Tensor]:

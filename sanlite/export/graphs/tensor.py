@@ -1,6 +1,6 @@
 """Arithmetic on a graph's tensors, written as in NumPy. Each operation appends a node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 from onnx import helper
 
 from sanlite.export.graphs.edit import Graph, describe
+
+Branch = Callable[[], Sequence["Tensor"]]
 
 
 def _binary(op: str, swap: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
@@ -79,6 +81,9 @@ class Tensor:
     def clip(self, low: Any, high: Any) -> "Tensor":
         return self.maximum(low).minimum(high)
 
+    def where(self, condition: "Tensor", otherwise: Any) -> "Tensor":
+        return condition.op("Greater", 0).op("Where", self, otherwise)
+
     def transpose(self, *axes: int) -> "Tensor":
         return self.op("Transpose", perm=axes)
 
@@ -108,15 +113,16 @@ class Tensor:
             copy.output.extend(names[name] for name in node.output)
         return [Tensor(graph, names[value.name]) for value in network.outputs]
 
-    def choose(self, then: Callable[[], list["Tensor"]], otherwise: list[np.ndarray]) -> list["Tensor"]:
-        """The fp32 results of `then` if this number is above 0. If not, its nodes do not run."""
+    def choose(self, then: Branch, otherwise: Branch | Iterable[Any]) -> list["Tensor"]:
+        """The fp32 results of `then` if this number is above 0. Only the chosen branch's nodes run."""
         graph, condition, branches = self.graph, self.op("Greater", 0), {}
-        for key, write in (("then_branch", then), ("else_branch", lambda: map(self.like, otherwise))):
+        for key, branch in (("then_branch", then), ("else_branch", otherwise)):
             start = len(graph.nodes)
-            outputs = [describe(one.op("Identity").name, np.float32, None) for one in write()]
+            values = branch() if callable(branch) else branch
+            outputs = [describe(self.like(one).op("Identity").name, np.float32, None) for one in values]
             branches[key] = helper.make_graph(graph.nodes[start:], key, [], outputs)
             del graph.nodes[start:]
-        names = [graph.name("if") for _ in otherwise]
+        names = [graph.name("if") for _ in outputs]
         graph.nodes.append(helper.make_node("If", [condition.name], names, **branches))
         return [Tensor(graph, name) for name in names]
 

@@ -219,6 +219,7 @@ class IExecutionContext:
     def __init__(self, engine, options):
         assert getattr(options, "_strategy", options) == ExecutionContextAllocationStrategy.USER_MANAGED
         self._engine, self._options, self._profile, self._addresses = engine, options, 0, {}
+        self._others = {}  # the shape of each fp32 input beside the pixels
         world.live.add(self)
 
     def set_optimization_profile_async(self, index: int, stream: int):
@@ -233,10 +234,16 @@ class IExecutionContext:
     def set_input_shape(self, name: str, shape: tuple):
         smallest, _, largest = self._engine._profiles[self._profile][name]
         assert all(a <= n <= b for a, n, b in zip(smallest, shape, largest, strict=True))
-        self._input, self._shape = name, shape
+        if name == "previous":
+            self._others[name] = shape
+        else:
+            self._input, self._shape = name, shape
+        if len(self._others) < len(self._engine._profiles[0]) - 1:
+            return True
         # A run on a single image gives the outputs' shapes.
-        self._batched = len(shape) == 4
-        self._examples = self._run(np.zeros((1, *shape[1:]) if self._batched else shape, np.uint8))
+        self._batched = len(self._shape) == 4
+        pixels = np.zeros((1, *self._shape[1:]) if self._batched else self._shape, np.uint8)
+        self._examples = self._run(pixels, {name: np.zeros(one, "f4") for name, one in self._others.items()})
         return not fails("set_input_shape")
 
     def get_tensor_shape(self, name: str):
@@ -262,15 +269,19 @@ class IExecutionContext:
         device.enqueue(self._execute)
         return True
 
-    def _run(self, pixels):
+    def _run(self, pixels, others):
         session = self._engine._session
         names = [tensor.name for tensor in session.get_outputs()]
-        return dict(zip(names, session.run(names, {self._input: pixels}), strict=True))
+        return dict(zip(names, session.run(names, {self._input: pixels, **others}), strict=True))
 
     def _execute(self):
         pixels = host_view(DeviceArray(self._addresses[self._input], self._shape, np.uint8))
         world.runs += 1
-        for name, array in self._run(pixels).items():
+        others = {
+            name: host_view(DeviceArray(self._addresses[name], shape, np.float32))
+            for name, shape in self._others.items()
+        }
+        for name, array in self._run(pixels, others).items():
             assert self._engine._device.memory[self._addresses[name]].nbytes == array.nbytes
             host_view(DeviceArray(self._addresses[name], array.shape, array.dtype))[...] = world.spoil(
                 name, array

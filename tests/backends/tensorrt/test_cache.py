@@ -11,6 +11,7 @@ import pytest
 from sanlite import Detector
 from sanlite.backends.tensorrt import cache, has_engines
 from sanlite.errors import BackendError
+from sanlite.files import take_turn
 from sanlite.model.bundle import open_bundle, write_meta
 
 
@@ -136,7 +137,7 @@ def test_a_second_process_waits_for_the_first_and_builds_nothing(standin, tmp_pa
     locked = context.Event()
 
     def builder():
-        with cache.build_lock(path):
+        with take_turn(path):
             locked.set()
             context.Event().wait(60)
 

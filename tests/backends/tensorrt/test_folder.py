@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -11,8 +12,11 @@ from sanlite.backends.tensorrt import cache
 from sanlite.cli.main import main
 from sanlite.errors import BackendError
 from sanlite.evaluation.metrics import nme
+from sanlite.export.engine import check_built
+from sanlite.export.graphs.edit import Graph, shape_of
 from sanlite.files import atomic_folder
-from sanlite.model.bundle import FIRST_FINDER, OWN_FINDER
+from sanlite.model.bundle import FIRST_FINDER, OWN_FINDER, open_bundle, open_finder
+from tests.export.bundles import with_pupils_and_readout
 
 
 def build(out, *options, model="san-tiny"):
@@ -64,12 +68,40 @@ def test_a_build_refuses_a_second_and_spares_files_that_came_meanwhile(standin, 
 def test_a_frame_adds_the_whole_pipeline_as_one_engine(standin, tmp_path):
     world, out = standin(), tmp_path / "built"
     result = build(out, "--frame", "320x240", "--max-faces", "2")
-    assert result.exit_code == 0 and result.stdout.splitlines()[-1] == str(out / "pipeline.engine")
+    assert result.exit_code == 0 and result.stdout.splitlines()[-1] == str(out / "follow.engine")
     record = json.loads((out / "pipeline.json").read_text())
-    assert (record["shape"], record["max_faces"], len(world.builds)) == ([240, 320, 3], 2, 3)
+    assert (record["shape"], record["max_faces"], len(world.builds)) == ([240, 320, 3], 2, 4)
+    assert json.loads((out / "follow.json").read_text())["previous"] == [2, 68, 2]
     assert "needs --frame" in build(out, "--max-faces", "2").output
     assert "cannot be one graph" in build(out, "--frame", "320x240", model="agents").output
-    assert build(out).exit_code == 0 and not list(out.glob("pipeline.*"))
+    assert build(out).exit_code == 0 and not [*out.glob("pipeline.*"), *out.glob("follow.*")]
+
+
+@pytest.mark.slow
+def test_programs_get_no_pupils_unasked_and_the_detector_still_does(standin, tmp_path, portrait):
+    world, out, bundle = standin(), tmp_path / "built", with_pupils_and_readout(tmp_path / "model")
+    options = [
+        "--decode",
+        "graph",
+        "--frame",
+        "160x128",
+        "--max-faces",
+        "1",
+        "--channels",
+        "nv12",
+        "--with",
+        "depth",
+    ]
+    assert build(out, *options, model=bundle.folder).exit_code == 0
+    graph = Graph.read((out / "landmarks.engine").read_bytes().partition(b"\n")[2])
+    assert shape_of(graph.outputs[0]) == ["batch", bundle.landmarks.scheme.count, 2]
+    record = cache.read_record(out / "follow.engine")
+    assert record["shape"] == [192, 160] and record["outputs"][4:] == ["count", "depth"]
+    assert record["check"]["passed"] and check_built(open_bundle(out), open_finder(None, out), 0)
+    wanted = Detector(bundle.folder, device="cpu", precision="fp32", threads=1).predict(portrait)
+    with Detector(out, cache_dir=tmp_path / "cache") as detector:
+        assert detector.backend.name == "tensorrt" and len(world.builds) == 5
+        np.testing.assert_allclose(detector.predict(portrait).pupils, wanted.pupils, atol=0.3)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from sanlite.formats import read_annotations
 from sanlite.geometry import box_affines, crop, tight_boxes
 from sanlite.image import read_image
 from sanlite.model.bundle import open_bundle
+from sanlite.model.description import Decode
 from sanlite.nets.decode import decode
 
 EXACT = ["exact", "static"]
@@ -24,11 +25,12 @@ SIGMOID = {"factor": 16, "score": "sigmoid", "temperature": 4.0}
 def decoder(maps, form, rule, size):
     heatmaps = describe("heatmaps", np.float32, ["batch", *maps.shape[1:]])
     graph = Graph([heatmaps], [heatmaps])
-    meta = {"input_size": size, "decode": rule}
+    model = open_bundle("san-tiny").landmarks
+    model = model._replace(crop=model.crop._replace(size=size), decode=Decode(**{"temperature": 1.0, **rule}))
     if form == "quick":
-        add_quick_decode(graph, meta)
+        add_quick_decode(graph, model)
     else:
-        add_decode(graph, meta, static=form == "static")
+        add_decode(graph, model, static=form == "static")
     return graph
 
 

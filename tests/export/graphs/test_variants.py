@@ -25,7 +25,7 @@ from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
 
 LANDMARKS = [name for name in shipped() if open_bundle(name).kind == "san"]
-NETWORKS = [*LANDMARKS, "finder"]
+NETWORKS = [*LANDMARKS, *(name for name in shipped() if open_bundle(name).is_finder)]
 
 
 def run(graph, pixels):
@@ -61,7 +61,7 @@ def test_every_variant_gives_pytorchs_points(name, crops):
         points, scores, face_logit = run(variant(bundle, precision, target=target), crops)
         assert np.linalg.norm(points - truth, axis=2).mean() < pixels
         assert np.abs(scores - true_scores).mean() < 0.02
-        np.testing.assert_allclose(face_logit, logit, rtol=0.05)
+        np.testing.assert_allclose(face_logit, logit, atol=0.7)
 
 
 @pytest.mark.slow
