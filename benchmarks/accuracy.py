@@ -1,4 +1,4 @@
-"""Accuracy of models as deployed: 300-W, the scores, degraded faces, and the finder."""
+"""Accuracy of models as deployed: the validation faces, 300-W, the scores, degraded faces, and the finder."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from sanlite.evaluation.evaluate import AP_SETTINGS, Evaluation, evaluate, finde
 from sanlite.formats import Annotation, read_annotations
 from sanlite.formats.wider import read_wider
 from sanlite.image import read_image
-from sanlite.model.bundle import shipped
+from sanlite.model.bundle import open_bundle, shipped
 
-PARTS = ("landmarks", "degradations", "finder")
+PARTS = ("validation", "landmarks", "degradations", "finder")
 COVER = 80  # the largest side of the patch in the test of scores, on a face of 205 pixels
+WIDE_MOUTH = 0.3  # between the lips, in eye distances
 
 Row = dict[str, Any]
 
@@ -38,6 +39,25 @@ def landmark_rows(result: Evaluation, common: int) -> list[Row]:
         {"set": name, **Evaluation(result.point_errors[part], result.scores[part]).summary()}
         for name, part in parts.items()
     ]
+
+
+def validation_row(detector: Detector, faces: list[Annotation]) -> Row:
+    """Also the widest mouths: the least share of its true opening that one of them reads, end to end."""
+    given, found = (evaluate(detector, faces, boxes).summary() for boxes in ("tight", "finder"))
+    shares = []
+    for face in faces:
+        gap, eyes = (np.linalg.norm(face.points[a] - face.points[b]) for a, b in ((62, 66), (36, 45)))
+        if gap > WIDE_MOUTH * eyes and len(points := detector.predict(face.image).points):
+            nearest = points[np.abs(points - face.points).mean((1, 2)).argmin()]
+            shares.append(np.linalg.norm(nearest[62] - nearest[66]) / gap)
+    return {
+        "given boxes": given["nme"],
+        "end to end": found["nme"],
+        "found": found["found"],
+        "wide mouths": len(shares),
+        "least share of the opening": float(min(shares)),
+        "under half": int(np.sum(np.array(shares) < 0.5)),
+    }
 
 
 def score_row(detector: Detector, faces: list[Annotation], result: Evaluation) -> Row:
@@ -70,6 +90,8 @@ def measure(
     common, challenging = read_test_sets(data)
     faces, tables, errors = common + challenging, {}, None
     with Detector(model, device="cpu", threads=1) as detector, ThreadPoolExecutor(os.cpu_count()) as pool:
+        if "validation" in parts:
+            tables["validation"] = [validation_row(detector, read_annotations(data / "validation"))]
         if "landmarks" in parts:
             given, found = pool.map(lambda boxes: evaluate(detector, faces, boxes), ("tight", "finder"))
             errors = given.errors
@@ -86,7 +108,7 @@ def measure(
             )
             means = {name: one.errors.mean() for name, one in zip(degrade.SETTINGS, results, strict=True)}
             tables["degradations"] = [{"faces": len(faces[::every]), **means}]
-        if "finder" in parts and detector.bundle.meta.get("rejection"):  # the rows are for both stages
+        if "finder" in parts and detector.bundle.landmarks.rejection:  # the rows are for both stages
             scenes = read_wider(data / "scenes" / "test_bbx_gt.txt")
             with Detector(model, device="cpu", threads=1, **AP_SETTINGS) as keeping_all:
                 rates = pool.submit(finder_rates, detector, scenes)
@@ -103,7 +125,7 @@ def main() -> None:
     arguments = options.parse_args()
     tables: dict[str, list[Row]] = {}
     curves = {}
-    for model in arguments.models or [name for name in shipped() if name != "finder"]:
+    for model in arguments.models or [name for name in shipped() if not open_bundle(name).is_finder]:
         measured, errors = measure(model, arguments.data, arguments.parts, arguments.every)
         for title, rows in measured.items():
             tables.setdefault(title, []).extend({"model": Path(model).name, **row} for row in rows)

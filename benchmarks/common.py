@@ -24,6 +24,7 @@ from sanlite.image import read_image
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = Path(os.environ.get("SANLITE_RESULTS", ROOT / "benchmarks" / "results"))
 DATA = Path(os.environ.get("SANLITE_DATA", ROOT.parent / "shared" / "data"))
+MODELS = ["san", "san-tiny", "san-open"]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from benchmarks.accuracy import read_test_sets
-from benchmarks.common import parser, read_clips, save, table
+from benchmarks.common import MODELS, parser, read_clips, save, table
 from benchmarks.video import PEOPLE
-from sanlite import Detector, Faces, Tracker
+from sanlite import Detector, Faces, Tracker, readings
 from sanlite.evaluation.evaluate import evaluate
-from sanlite.formats import Annotation
+from sanlite.formats import Annotation, read_annotations
 from sanlite.geometry import tight_boxes
 from sanlite.image import read_image
 
@@ -22,6 +22,7 @@ BRIGHTNESS, NOISE = 0.12, 3  # the noise is a standard deviation, in 8-bit level
 CUT, RAISED = 1.2, 0.1  # a tight cut's side and how far above the landmarks it is centred, in their extent
 # The clips' one blink, and with it the frames in which the lids move. Model-labelled, from the frames.
 BLINK_CLIP, BLINK, MOVING = "yes.mkv", slice(56, 58), slice(55, 60)
+DRIVER = "scenes/train/59_peopledrivingcar_peopledrivingcar_59_401.*"
 
 Row = dict[str, Any]
 Light = Callable[[np.ndarray], np.ndarray]
@@ -52,7 +53,10 @@ def lights() -> dict[str, Light]:
         "as it is": lambda image: image,
         "dim": lambda image: dim(image, 0),
         "dim and noisy": lambda image: dim(image, NOISE),
-        "flat": lambda image: np.rint(image / 4 + 96).astype(np.uint8),  # never trained on
+        "flat": lambda image: np.rint(image / 4 + 96).astype(np.uint8),
+        "flat and noisy": lambda image: np.rint(image / 4 + random.normal(96, NOISE, image.shape)).astype(
+            np.uint8
+        ),
     }
 
 
@@ -95,6 +99,34 @@ def labelled_row(detector: Detector, faces: list[Annotation]) -> Row:
     }
 
 
+def with_sunglasses(image: np.ndarray, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Two dark ellipses and a bar, drawn otherwise than those of training."""
+    right, left = points[36:42].mean(axis=0), points[42:48].mean(axis=0)
+    apart, angle = np.linalg.norm(left - right), np.degrees(np.arctan2(*(left - right)[::-1]))
+    colour, axes = random.integers(5, 50, 3).tolist(), apart * random.uniform((0.75, 0.5), (0.95, 0.75))
+    painted = cv2.line(image.copy(), right.astype(int).tolist(), left.astype(int).tolist(), colour, 2)
+    for centre in (right, left):
+        cv2.ellipse(painted, (centre.tolist(), axes.tolist(), angle), colour, -1, cv2.LINE_AA)
+    return painted
+
+
+def sunglasses_row(detector: Detector, data: Path) -> Row:
+    """The validation faces that give a reading of either eye, and a real driver in sunglasses."""
+    random, read = np.random.default_rng(0), []
+    for face in read_annotations(data / "validation"):
+        image, box = read_image(face.image), tight_boxes(face.points[None])
+        both = (detector.predict(one, box) for one in (image, with_sunglasses(image, face.points, random)))
+        read.append([np.isfinite(readings(faces)[3:5]).any() for faces in both])
+    driver = detector.predict(next(data.glob(DRIVER)))
+    return {
+        **dict(
+            zip(("% with a reading", "% in painted sunglasses"), 100 * np.mean(read, axis=0), strict=True)
+        ),
+        "the driver is found": len(driver) > 0,
+        "the driver has a reading": bool(np.isfinite(readings(driver)[3:5]).any()),
+    }
+
+
 def light_row(detector: Detector, faces: list[Annotation]) -> Row:
     return {
         name: evaluate(
@@ -128,7 +160,7 @@ def clip_rows(detector: Detector, clips: dict[str, list[np.ndarray]]) -> list[Ro
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("models", nargs="*", default=["san", "san-tiny"], help="names or bundle folders")
+    options.add_argument("models", nargs="*", default=MODELS, help="names or bundle folders")
     arguments = options.parse_args()
     data = arguments.data
     faces = [face for part in read_test_sets(data) for face in part]
@@ -139,7 +171,8 @@ def main() -> None:
             measured = {
                 "shut eyes": [shut_row(detector, data / "shut_eyes" / "test")],
                 "300-W's eyes": [labelled_row(detector, faces)],
-                "300-W's NME, given boxes": [light_row(detector, faces)],
+                "300-W's NME, given boxes": [light_row(detector, faces[::3])],
+                "sunglasses": [sunglasses_row(detector, data)],
                 "clips": clip_rows(detector, clips),
             }
         for title, rows in measured.items():

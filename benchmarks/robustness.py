@@ -1,4 +1,4 @@
-"""Hard inputs: other detectors' boxes, swapped channels, turned and small faces, large frames, start-up."""
+"""Hard inputs: other detectors' boxes, swapped channels, turned and small faces, and large frames."""
 
 import json
 import subprocess
@@ -12,15 +12,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from benchmarks.common import ROOT, crowd, least_ms, parser, save, table
+from benchmarks.common import MODELS, ROOT, crowd, least_ms, parser, save, table
 from sanlite import Detector
-from sanlite.assets import PORTRAIT
 from sanlite.evaluation.metrics import nme
 from sanlite.formats import read_annotations
 from sanlite.geometry import apply, iou, tight_boxes
-from sanlite.image import load_image, read_image
+from sanlite.image import read_image
 
-TEST_SETS = ("300w/helen/testset", "300w/lfpw/testset", "300w/ibug")
 Face = tuple[np.ndarray, np.ndarray]  # an image and its true points
 
 # Runs in a new interpreter, so that the peak is this call's own.
@@ -151,42 +149,19 @@ def scaling(model: str, scratch: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def large_photo(model: str) -> dict[str, Any]:
-    photo = cv2.resize(read_image(PORTRAIT)[:342], (8660, 5774))
-    cv2.add(photo, np.random.default_rng(0).integers(0, 6, photo.shape, np.uint8), photo)  # a sensor's grain
-    jpeg = cv2.imencode(".jpg", photo, [cv2.IMWRITE_JPEG_QUALITY, 92])[1]
-    detector, content = Detector(model, device="cpu", threads=1), jpeg.tobytes()
-    calls = {
-        "cv2.imdecode ms": partial(cv2.imdecode, jpeg, cv2.IMREAD_COLOR),
-        "our decoding ms": partial(load_image, content),
-        "predict from the file ms": partial(detector.predict, content),
-        "predict from the array ms": partial(detector.predict, photo),
-    }
-    times = dict(zip(calls, least_ms(*calls.values(), repeats=3), strict=True))
-    return {"model": model, "found": len(detector.predict(photo)), **times}
-
-
-def start_up(model: str) -> dict[str, Any]:
-    """The median of five processes, from `import sanlite` to the portrait's points."""
-    runs = sorted((probe(model, PORTRAIT) for _ in range(5)), key=lambda run: run["seconds"])
-    return {"model": model, **runs[2]}
-
-
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--models", nargs="+", default=["san", "san-tiny"])
+    arguments.add_argument("--models", nargs="+", default=MODELS)
     options = arguments.parse_args()
     cv2.setNumThreads(1)
-    annotations = [face for folder in TEST_SETS for face in read_annotations(options.data / folder)]
+    annotations = read_annotations(options.data / "validation")
     faces = [(read_image(face.image), face.points) for face in annotations]
     with tempfile.TemporaryDirectory() as scratch:
         result = {
-            "300-W full test set": [row for model in options.models for row in accuracy(model, faces)],
+            "validation faces": [row for model in options.models for row in accuracy(model, faces)],
             "scaling, min_face=32": [
                 row for model in options.models for row in scaling(model, Path(scratch))
             ],
-            "a 50-megapixel JPEG": [large_photo(model) for model in options.models],
-            "start-up": [start_up(model) for model in options.models],
         }
     for title, rows in result.items():
         print(f"{title}\n{table(rows)}\n")

@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.accuracy import read_test_sets
-from benchmarks.common import parser, save, table
+from benchmarks.common import MODELS, parser, save, table
 from benchmarks.unseen_filters import UNSEEN, restyle
 from sanlite import Detector
 from sanlite.evaluation.evaluate import evaluate
@@ -61,7 +61,7 @@ def accuracy_rows(model: str, faces: list[Annotation], common: int) -> list[Row]
             full = errors.mean()
             rows.append(
                 {
-                    "model": open_bundle(model).meta["name"],
+                    "model": open_bundle(model).name,
                     "style": style,
                     "trained on": "no" if style in UNSEEN else "yes",
                     "common": errors[:common].mean(),
@@ -133,7 +133,7 @@ def cost_row(name: str, net: nn.Module) -> Row:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--models", nargs="+", default=["san", "san-tiny"])
+    options.add_argument("--models", nargs="+", default=MODELS)
     options.add_argument("--every", type=int, default=1, help="take every n-th face, for a quick look")
     args = options.parse_args()
     torch.set_num_threads(1)
@@ -144,9 +144,9 @@ def main() -> None:
     bundles = {model: open_bundle(model) for model in args.models}
     result = {"accuracy": [row for rows in accuracy for row in rows]}
     for model, bundle in bundles.items():
-        if "aggregate" in bundle.meta["architecture"]["streams"]:
-            result[f"aggregate of {bundle.meta['name']}"] = aggregate_rows(model, faces[::8])
-    result["cost"] = [cost_row(bundle.meta["name"], load_net(bundle)) for bundle in bundles.values()]
+        if bundle.landmarks.has_generators:
+            result[f"aggregate of {bundle.name}"] = aggregate_rows(model, faces[::8])
+    result["cost"] = [cost_row(bundle.name, load_net(bundle)) for bundle in bundles.values()]
     result["cost"].append(cost_row("the paper's", build_net("san", load_recipe("san-paper").model)))
     for title, rows in result.items():
         print(f"{title}\n{table(rows)}\n")

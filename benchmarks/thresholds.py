@@ -93,8 +93,9 @@ def row_for(scenes: Sequence[Recorded], floor: float, weight: float) -> dict[str
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("models", nargs="*", default=["san", "san-tiny"])
+    options.add_argument("--scenes", default="scenes/train_bbx_gt.txt", help="under the data folder")
     given = options.parse_args()
-    scenes = [one for one in read_wider(given.data / "scenes/train_bbx_gt.txt") if is_validation(one.image)]
+    scenes = [one for one in read_wider(given.data / given.scenes) if is_validation(one.image)]
     rows = []
     for model in given.models:
         with Detector(model, device="cpu", min_confidence=0) as detector:

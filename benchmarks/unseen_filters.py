@@ -18,28 +18,28 @@ def cyanotype(images: Tensor) -> Tensor:
     return tone_curve(luma_of(images), _PRUSSIAN_BLUE)
 
 
-def poster(images: Tensor) -> Tensor:
-    """Eight levels a channel."""
-    return (images * 7).round() / 7
-
-
 def cross_process(images: Tensor) -> Tensor:
     """Slide film in the wrong bath: steep red and green, flat blue."""
     steep = images[:, 1:] * images[:, 1:] * (3 - 2 * images[:, 1:])
     return torch.cat([0.2 + 0.55 * images[:, :1], steep], dim=1).clamp(0, 1)
 
 
-def faded(images: Tensor) -> Tensor:
-    """An old print: milky blacks, little colour, a magenta cast."""
-    washed = 0.25 + 0.3 * (images + luma_of(images))
-    return torch.cat([washed[:, :1], 0.88 * washed[:, 1:2], 1.08 * washed[:, 2:]], dim=1).clamp(0, 1)
+def halftone(images: Tensor) -> Tensor:
+    """Newsprint: a screen of dots, three pixels apart."""
+    rows, columns = (torch.arange(n).mul(2 * torch.pi / 3).cos() for n in images.shape[2:])
+    return (luma_of(images) + 0.15 * (rows[:, None] + columns)).clamp(0, 1).expand_as(images)
+
+
+def solarised(images: Tensor) -> Tensor:
+    """Overexposed film: tones above 70% of white turn dark again."""
+    return 1 - (images - 0.7).abs() / 0.7
 
 
 UNSEEN: dict[str, Filter] = {
     "cyanotype": cyanotype,
-    "poster": poster,
     "cross-process": cross_process,
-    "faded": faded,
+    "halftone": halftone,
+    "solarised": solarised,
 }
 
 

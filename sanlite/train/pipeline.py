@@ -26,7 +26,7 @@ class Options:
 
 def run_pipeline(recipe: Recipe, data: Path, out: Path, device: torch.device) -> None:
     """Run each unfinished step. Steps find each other's results under `{runs}/`, which is `out`."""
-    steps = _load_steps(recipe)
+    steps = load_steps(recipe)
     with claim_run(out, recipe, data):
         _run_steps(steps, data, out, device)
 
@@ -53,7 +53,7 @@ def _is_finished(step: Recipe, out: Path) -> bool:
     )
 
 
-def _load_steps(recipe: Recipe) -> list[Recipe]:
+def load_steps(recipe: Recipe) -> list[Recipe]:
     """All are read first, so that a mistake in the last does not wait for the others to train."""
     plain = Recipe(recipe.name, recipe.task, options=recipe.options, own=recipe.own)
     for key, value in vars(recipe).items():

@@ -69,6 +69,8 @@ def load_recipe(name: StrPath | dict[str, Any], overrides: Sequence[str] = ()) -
     else:
         where, (table, own) = str(name), _read(name, Path(), ())
     table = copy.deepcopy(table)
+    if any(override.startswith("sources=") for override in overrides):
+        table.pop("licences", None)  # they are of the data that is replaced
     for override in overrides:
         key, value = _override(table, override)
         own[key] = value

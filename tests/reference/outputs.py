@@ -77,7 +77,7 @@ def video():
 
 
 def _fields(faces):
-    return {name: value for name, value in vars(faces).items() if value is not None}
+    return {name: value for name, value in vars(faces).items() if isinstance(value, np.ndarray)}
 
 
 def run_still(model, case, **runtime):

@@ -27,8 +27,6 @@ FLOAT_TRACKED = FLOAT._replace(points=0.3, scores=0.01, boxes=0.6)  # such a mov
 FLOAT_AGENTS = FLOAT._replace(points=0.5, scores=0.01, boxes=1.2)  # and a search takes another path
 FLOAT_OPENCV_4 = FLOAT_TRACKED._replace(points=0.35, candidate_logits=0.04, candidate_boxes=1.6)
 INT8 = Tolerance(0.7, 0.03, 1.5, 0.01, 0.6, 7)
-# Until a face's speed is known, its jaw may reach the heatmaps' last cell, where rounding counts for more.
-INT8_TRACKED = INT8._replace(scores=0.06, boxes=8)
 INT8_AGENTS = INT8._replace(points=2.5, scores=0.05, boxes=4, confidence=0.03)
 
 RUNTIMES = {"fp32": EXACT, "int8": {"backend": "onnxruntime", "precision": "int8"}, "default": {}}
@@ -36,7 +34,7 @@ RUNTIMES = {"fp32": EXACT, "int8": {"backend": "onnxruntime", "precision": "int8
 
 def tolerance(model, runtime, tracked=False):
     if runtime != "fp32":
-        return INT8_AGENTS if model == "agents" else INT8_TRACKED if tracked else INT8
+        return INT8_AGENTS if model == "agents" else INT8
     if cv2.__version__.startswith("4."):  # it samples at 1/32 of a pixel; the outputs were stored with 5
         return INT8_AGENTS if model == "agents" else FLOAT_OPENCV_4
     if model == "agents":
@@ -58,6 +56,7 @@ def check_faces(got, expected, within):
     rows, unit = pair_up(got["boxes"], expected["boxes"])
     error = {name: np.abs(got[name][rows] - expected[name]) for name in expected if "candidate" not in name}
     assert (np.linalg.norm(error["points"], axis=2) / unit).mean(axis=1).max() <= within.points
+    assert "pupils" not in error or (np.linalg.norm(error["pupils"], axis=2) / unit).mean() <= within.points
     assert error["scores"].mean(axis=1).max() <= within.scores
     assert (error["boxes"] / unit).max() <= within.boxes
     assert error["confidence"].max() <= within.confidence
@@ -98,4 +97,4 @@ def test_a_video_gives_its_stored_tracks(model, runtime):
 def test_the_stored_outputs_hold_every_face_of_the_pictures(model):
     """Rewriting them must not hide a model that has lost a face."""
     counts = [len(outputs["points"]) for outputs in stored(model).values()]
-    assert counts == [1, 1, 1, 1, 4, 2, 0] + [1, 1, 1, 1, 2, 2, 2, 1]  # noqa: RUF005 (stills, then frames)
+    assert counts == [1, 1, 1, 1, 4, 2, 0] + [1, 1, 1, 2, 2, 2, 2, 1]  # noqa: RUF005 (stills, then frames)

@@ -16,7 +16,7 @@ from sanlite.train.data import Face, read_sources, with_pupils
 from sanlite.train.examples import Examples, Row
 from sanlite.train.eyelids import Donors, close_lids, eyes_of, gap_error
 from sanlite.train.loop import train
-from sanlite.train.pipeline import _load_steps
+from sanlite.train.pipeline import load_steps
 from sanlite.train.recipe import Phase, load_recipe
 
 CPU = torch.device("cpu")
@@ -136,7 +136,7 @@ def test_the_finishing_recipes_run(toy_data, tmp_path):
         eye_openness(face.points[0]).max() == 0 for face in sources["shut-eyes"]
     )
 
-    step = _load_steps(load_recipe("finish"))[1]
+    step = load_steps(load_recipe("finish"))[1]
     assert step.name == step.start == "san-tiny"
     options = step.options | {"scenes": "scenes.txt", "finder": "", "shape": {}, "donors": {}, "readout": ""}
     step = replace(step, model=step.model | {"pupils": open_bundle("san-tiny").landmarks.has_pupils})
