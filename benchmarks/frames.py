@@ -4,20 +4,19 @@ import os
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
 from benchmarks.common import parser, read_clips, save, table
-from benchmarks.peers.client import contestant
+from benchmarks.peers.client import Ask, contestant
 from benchmarks.peers.worker import WARM_CALLS
 from sanlite import Detector, Tracker
 
-FRAMES, ROUNDS = 16, 4  # in a turn; turns for each contestant
+FRAMES, ROUNDS = 14, 2  # in a turn; turns for each contestant and clip
 
 
 def to_nv12(bgr: np.ndarray) -> np.ndarray:
@@ -27,10 +26,8 @@ def to_nv12(bgr: np.ndarray) -> np.ndarray:
 
 
 def enlarged(frame: np.ndarray, width: int, height: int) -> np.ndarray:
-    """As tall as asked, with the edges repeated to fill the width."""
-    picture = cv2.resize(frame, (height * frame.shape[1] // frame.shape[0], height))
-    margin = (width - picture.shape[1]) // 2
-    return cv2.copyMakeBorder(picture, 0, 0, margin, margin, cv2.BORDER_REPLICATE)
+    """As wide as asked, and cut off below, where the clips show no face."""
+    return cv2.resize(frame, (width, width * frame.shape[0] // frame.shape[1]))[:height].copy()
 
 
 def turn(call: Callable[[np.ndarray], Any], frames: Sequence[np.ndarray]) -> list[float]:
@@ -43,28 +40,38 @@ def turn(call: Callable[[np.ndarray], Any], frames: Sequence[np.ndarray]) -> lis
     return times[WARM_CALLS:]
 
 
-def beside_mediapipe(clip: list[np.ndarray], detectors: dict[str, Detector], python: str) -> list[dict]:
+def take_turns(
+    job: str, frames: list[np.ndarray], detectors: dict[str, Detector], ask: Ask
+) -> Iterator[tuple[str, list[float]]]:
     """MediaPipe gets its stills as RGB for nothing. For NV12 it pays for OpenCV's conversion."""
-    rows, jobs = [], [("still", 640, 480), ("still", 1920, 1440), ("tracking", 1920, 1080)]
-    with contestant("mediapipe", python, 1) as ask, tempfile.TemporaryDirectory() as folder:
-        for job, width, height in jobs:
-            frames, path = [enlarged(frame, width, height) for frame in clip], Path(folder, "frames.npy")
-            np.save(path, frames)
-            calls: dict[str, Callable[[np.ndarray], Any]] = {name: one.predict for name, one in detectors.items()}
-            if job == "tracking":
-                frames = [to_nv12(frame) for frame in frames]
-                calls = {name: partial(Tracker(one).update, channels="nv12") for name, one in detectors.items()}
-                calls["conversion"] = partial(cv2.cvtColor, code=cv2.COLOR_YUV2RGB_NV12)
-            times = defaultdict(list)
-            for _ in range(ROUNDS):
-                times["peer"] += [ms for ms, found in ask("turn", job, str(path), [None] * FRAMES, 9) if found]
-                for name, call in calls.items():
-                    times[name] += turn(call, frames)
-            peer = np.median(times["peer"]) + np.median(times.get("conversion", 0))
-            for name in detectors:
-                ours = np.median(times[name])
-                case = {"job": job, "frame": f"{width}x{height}" + " NV12" * (job == "tracking"), "model": name}
-                rows.append(case | {"ms": ours, "MediaPipe ms": peer, "times as fast": peer / ours})
+    with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+        np.save(file.name, frames)
+        calls: dict[str, Callable[[np.ndarray], Any]] = {name: one.predict for name, one in detectors.items()}
+        if job == "tracking":
+            frames = [to_nv12(frame) for frame in frames]
+            calls = {name: partial(Tracker(one).update, channels="nv12") for name, one in detectors.items()}
+            calls["conversion"] = partial(cv2.cvtColor, code=cv2.COLOR_YUV2RGB_NV12)
+        for _ in range(ROUNDS):
+            yield "peer", [ms for ms, found in ask("turn", job, file.name, [None] * len(frames), 9) if found]
+            yield from ((name, turn(call, frames)) for name, call in calls.items())
+
+
+def beside_mediapipe(clips: list[list[np.ndarray]], detectors: dict[str, Detector], ask: Ask) -> list[dict]:
+    rows = []
+    for job, width, height in ("still", 640, 480), ("still", 1920, 1440), ("tracking", 1920, 1080):
+        times = defaultdict(list)
+        for clip in clips:
+            frames = [
+                enlarged(frame, width, height)
+                for frame in clip[:: len(clip) // FRAMES if job == "still" else 1][:FRAMES]
+            ]
+            for name, taken in take_turns(job, frames, detectors, ask):
+                times[name] += taken
+        peer = np.median(times["peer"]) + np.median(times.get("conversion", 0))
+        for name in detectors:
+            ours = np.median(times[name])
+            case = {"job": job, "frame": f"{width}x{height}" + " NV12" * (job == "tracking"), "model": name}
+            rows.append(case | {"ms": ours, "MediaPipe ms": peer, "times as fast": peer / ours})
     return rows
 
 
@@ -85,7 +92,7 @@ def by_layout(frame: np.ndarray, detectors: dict[str, Detector]) -> list[dict]:
     rows = []
     for model, detector in detectors.items():
         times = defaultdict(list)
-        for _ in range(2 * ROUNDS):  # in turn, so that no frame is left in the cache
+        for _ in range(7):  # in turn, so that no frame is left in the cache
             for name, (image, channels) in layouts.items():
                 begun = time.perf_counter()
                 assert len(detector.predict(image, channels=channels)), f"no face in {name}"
@@ -105,11 +112,12 @@ def main() -> None:
     given = options.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
     cv2.setNumThreads(1)
-    clip = read_clips(given.data)[0][:FRAMES]
+    clips = read_clips(given.data)
     detectors = {model: Detector(model, device="cpu", threads=1) for model in given.models}
-    result = {"layouts": by_layout(clip[0], detectors)}
+    result = {"layouts": by_layout(clips[-1][0], detectors)}
     if given.peers_python:
-        result["beside MediaPipe"] = beside_mediapipe(clip, detectors, given.peers_python)
+        with contestant("mediapipe", given.peers_python, 1) as ask:
+            result["beside MediaPipe"] = beside_mediapipe(clips, detectors, ask)
     print("\n\n".join(map(table, result.values())))
     save("frames", result)
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1
+Region = tuple[int, int, int, int]  # left, top, right, bottom; ends excluded
 T = TypeVar("T")
 
 MAX_TAPS = 4
@@ -86,10 +87,34 @@ def taps(step: float) -> int:
     return min(max(math.ceil(step / 2 - 0.001), 1), MAX_TAPS)
 
 
+def crop_bounds(affine: Any, width: int, height: int) -> tuple[Any, Any, Any, Any]:
+    """The box of frame pixels that a crop reads. `affine` is six numbers, or six arrays for many crops."""
+    a, b, x, c, d, y = affine
+    x = x + (a * (width - 1) + b * (height - 1)) / 2
+    y = y + (c * (width - 1) + d * (height - 1)) / 2
+    # One pixel more for the bilinear tap, and one for float32 rounding.
+    reach_x = (abs(a) * width + abs(b) * height) / 2 + 2
+    reach_y = (abs(c) * width + abs(d) * height) / 2 + 2
+    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
+
+
+def clip_to_frame(shape: Sequence[int], x0: float, y0: float, x1: float, y1: float) -> Region:
+    if not math.isfinite(x0 + y0 + x1 + y1):
+        return 0, 0, 0, 0
+    left, right = max(int(x0), 0), min(int(x1) + 1, shape[1])
+    top, bottom = max(int(y0), 0), min(int(y1) + 1, shape[0])
+    return (left, top, right, bottom) if left < right and top < bottom else (0, 0, 0, 0)
+
+
 def crop(
-    frame: np.ndarray, affine: np.ndarray, width: int, height: int, out: np.ndarray | None = None
+    frame: np.ndarray,
+    affine: np.ndarray,
+    width: int,
+    height: int,
+    out: np.ndarray | None = None,
+    outside: int = 0,
 ) -> np.ndarray:
-    """Sample a (height, width, 3) crop, black outside the frame, into `out` if given.
+    """Sample a crop of an array, into `out` if given. It is black outside the frame, or a plane's `outside`.
 
     Each pixel is the mean of n x n evenly spaced bilinear taps, so a large face does not alias, and the cost
     depends on the crop's size alone.
@@ -97,21 +122,19 @@ def crop(
     (a, b, x), (c, d, y) = affine.tolist()
     n = taps(max(math.hypot(a, c), math.hypot(b, d)))
     if n == 1:
-        return cv2.warpAffine(frame, affine, (width, height), out, _BILINEAR)
+        return cv2.warpAffine(frame, affine, (width, height), out, _BILINEAR, borderValue=outside)
     first = 0.5 / n - 0.5
     fine = np.array([[a / n, b / n, x + (a + b) * first], [c / n, d / n, y + (c + d) * first]])
-    samples = cv2.warpAffine(frame, fine, (width * n, height * n), None, _BILINEAR)
+    samples = cv2.warpAffine(frame, fine, (width * n, height * n), None, _BILINEAR, borderValue=outside)
     return _mean_of_taps(samples, n, out)
 
 
-def shrink(frame: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with the whole frame at a smaller size: what `crop` gives, several times faster."""
-    height, width = out.shape[:2]
+def shrink(frame: np.ndarray, width: int, height: int, out: np.ndarray | None = None) -> np.ndarray:
+    """The whole array at a smaller size: what `crop` gives, several times faster."""
     n = taps(max(frame.shape[0] / height, frame.shape[1] / width))
     if n == 1:
-        cv2.resize(frame, (width, height), out)
-    else:
-        _mean_of_taps(cv2.resize(frame, (width * n, height * n)), n, out)
+        return cv2.resize(frame, (width, height), out)
+    return _mean_of_taps(cv2.resize(frame, (width * n, height * n)), n, out)
 
 
 def _mean_of_taps(samples: np.ndarray, n: int, out: np.ndarray | None) -> np.ndarray:
@@ -124,20 +147,15 @@ def _mean_of_taps(samples: np.ndarray, n: int, out: np.ndarray | None) -> np.nda
     return cv2.resize(samples, (width, height), out)
 
 
-def crop_affines(placements: Iterable[Sequence[float]], rule: Mapping[str, Any], size: int) -> np.ndarray:
-    """`CropRule.affines`, for a rule as a model.json or a recipe writes it."""
-    return CropRule.from_meta(rule, size).affines(placements)
-
-
 def box_affines(boxes: ArrayLike, rule: Mapping[str, Any], size: int, roll: ArrayLike = 0) -> np.ndarray:
-    """`crop_affines` for (N, 4) tight boxes. `roll`, one or one a box, turns a box about its centre."""
+    """`CropRule.affines` for (N, 4) tight boxes. `roll`, one or one a box, turns a box about its centre."""
     rows = np.asarray(boxes).reshape(-1, 4).tolist()
     rolls = np.full(len(rows), roll).tolist()
     placements = (
         ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, angle)
         for (x0, y0, x1, y1), angle in zip(rows, rolls, strict=True)
     )
-    return crop_affines(placements, rule, size)
+    return CropRule.from_meta(rule, size).affines(placements)
 
 
 def apply(affines: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def crop_by_definition(frame, affine, width, height, n):
 @pytest.mark.parametrize(("step", "n"), [(0.4, 1), (2, 1), (2.1, 2), (5, 3), (7, 4), (12, 4)])
 @pytest.mark.parametrize("roll", [0, 0.6])
 def test_a_crop_is_the_mean_of_its_taps(portrait, step, n, roll):
-    affine = geometry.crop_affines([(100, 120, 48 * step, 1, roll)], {"rule": "square", "scale": 1}, 48)[0]
+    affine = geometry.CropRule(48, 1, True).affines([(100, 120, 48 * step, 1, roll)])[0]
     error = abs(geometry.crop(portrait, affine, 48, 40) - crop_by_definition(portrait, affine, 48, 40, n))
     assert error.mean() < 0.5 and error.max() < 6  # OpenCV 4 rounds positions to 1/32 pixel
 
@@ -32,7 +32,7 @@ def test_shrinking_gives_the_crop_of_the_whole_frame(portrait, side):
     step = 512 / side
     affine = np.float32([[step, 0, step / 2 - 0.5], [0, step, step / 2 - 0.5]])
     padded = np.zeros((side + 3, side + 5, 3), np.uint8)
-    geometry.shrink(portrait, padded[:side, :side])
+    geometry.shrink(portrait, side, side, padded[:side, :side])
     error = abs(padded[:side, :side].astype(int) - geometry.crop(portrait, affine, side, side))
     assert error.mean() < 0.5 and error.max() < 6
     assert not padded[side:].any() and not padded[:, side:].any()

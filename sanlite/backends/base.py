@@ -1,14 +1,16 @@
 """What a backend does. It gets checked frames and crop transforms, and knows nothing of files or results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sanlite.backends.peaks import Peak, decode_peaks
-from sanlite.image.frame import Frame, YuvFrame, in_host_memory, to_bgr
+from sanlite.image.frame import Frame, HostFrame, YuvFrame, in_host_memory, to_bgr
+
+Crop = Callable[[HostFrame, np.ndarray, int, int], np.ndarray]  # an affine, a width and a height
 
 
 class View(NamedTuple):
@@ -22,6 +24,7 @@ class View(NamedTuple):
     height: int
     padded_width: int
     padded_height: int
+    from_first: np.ndarray | None = None  # the affine into the frame's first view, if that shows all of this
 
 
 class Located(NamedTuple):
@@ -60,7 +63,7 @@ class Backend(ABC):
 
     def thumbnail(self, frame: Frame, affine: np.ndarray, width: int, height: int) -> np.ndarray:
         """A cheap, rough BGR crop of up to 64x64, black outside the frame. It may take one sample a pixel."""
-        frame = in_host_memory(frame, self.name)
+        frame = in_host_memory(frame, "this backend")
         x, y = np.rint(affine @ _grid(width, height)).astype(np.intp).reshape(2, height, width)
         columns, rows = x.clip(0, frame.shape[1] - 1), y.clip(0, frame.shape[0] - 1)
         if isinstance(frame, YuvFrame):
@@ -81,6 +84,13 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free what the runtime holds. Closing twice is harmless."""
+
+
+def read_once(frame: HostFrame, views: Sequence[View], crop: Crop) -> tuple[HostFrame, Sequence[View]]:
+    """The first view in place of the frame, if the others can be taken from it."""
+    if views[-1].from_first is None:
+        return frame, views
+    return crop(frame, *views[0][:3]), [view._replace(affine=view.from_first) for view in views]
 
 
 @cache

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from sanlite import geometry
-from sanlite.backends.base import Backend, Located, View
-from sanlite.image import Frame, on_host
+from sanlite.backends.base import Backend, Located, View, read_once
+from sanlite.backends.peaks import Peak
+from sanlite.backends.shutdown import finished_before_exit
+from sanlite.image.frame import Frame, in_host_memory
+from sanlite.image.sampling import crop_frame
 from sanlite.model.bundle import Bundle
 
 
@@ -29,19 +31,17 @@ class HostBackend(Backend):
         """Points in crop pixels, scores and face logits for uint8 (N, S, S, 3)."""
 
     def find(self, frame: Frame, view: View) -> np.ndarray:
-        pixels = on_host(frame, self.name)
-        affine, width, height, padded_width, padded_height = view
+        affine, width, height, padded_width, padded_height, _ = view
         padded = np.empty((1, padded_height, padded_width, 3), np.uint8)
         padded[0, height:] = padded[0, :height, width:] = 0
-        seen = padded[0, :height, :width]
-        (step_x, _, _), (_, step_y, _) = affine.tolist()
-        whole = abs(step_x * width - pixels.shape[1]) + abs(step_y * height - pixels.shape[0]) < 0.01
-        if whole and min(step_x, step_y) >= 1:
-            geometry.shrink(pixels, seen)
-        else:
-            geometry.crop(pixels, affine, width, height, seen)
+        crop_frame(in_host_memory(frame, self.name), affine, width, height, padded[0, :height, :width])
         return self.run_finder(padded)[0]
 
+    @finished_before_exit
+    def peaks(self, frame: Frame, views: Sequence[View], floor: float) -> list[list[Peak]]:
+        return super().peaks(*read_once(in_host_memory(frame, self.name), views, crop_frame), floor)
+
+    @finished_before_exit
     def locate(
         self, frames: Sequence[Frame], affines: np.ndarray, landmarks: Sequence[int] | None = None
     ) -> Located:
@@ -64,9 +64,10 @@ class HostBackend(Backend):
         size = self.size
         crops = np.empty((len(frames), size, size, 3), np.uint8)
         for index, frame in enumerate(frames):
-            geometry.crop(on_host(frame, self.name), affines[index], size, size, crops[index])
+            crop_frame(in_host_memory(frame, self.name), affines[index], size, size, crops[index])
         return crops
 
+    @finished_before_exit
     def warmup(self) -> None:
         self.run_finder(np.zeros((1, 256, 320, 3), np.uint8))
         self.run_landmarks(np.zeros((1, self.size, self.size, 3), np.uint8))

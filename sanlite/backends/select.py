@@ -12,7 +12,7 @@ from sanlite.backends.base import Backend
 from sanlite.errors import BackendError, InputError, require
 from sanlite.export import graphs
 from sanlite.model.bundle import Bundle
-from sanlite.model.kinds import KINDS, load
+from sanlite.model.kinds import load
 
 BACKENDS = ("auto", "native", "onnxruntime", "tensorrt", "torch")
 PRECISIONS = ("auto", *graphs.PRECISIONS)
@@ -43,7 +43,7 @@ def open_backend(
         if device.startswith("cuda"):
             raise BackendError("the native backend runs on the CPU only; use device='cpu', or backend='auto'")
         return native.NativeBackend(bundle, finder, precision, threads)
-    kind = KINDS[bundle.kind]
+    kind = bundle.landmarks.kind
     needs_gpu = device.startswith("cuda") or backend == "tensorrt"
     cause = ""
     if needs_gpu or (device == "auto" and kind.prefers_gpu and _has_driver()):
@@ -77,12 +77,10 @@ def _has_driver() -> bool:
 
 def open_cpu(bundle: Bundle, finder: Bundle, backend: str, precision: str, threads: int | None) -> Backend:
     # The Arm kernels give the same results, but have not been timed beside ONNX Runtime.
-    if (
-        backend == "auto"
-        and platform.machine() == "x86_64"
-        and not native.why_unusable(bundle, finder, precision)
-    ):
+    fastest = platform.machine().lower() in ("x86_64", "amd64") or not find_spec("onnxruntime")
+    if backend == "auto" and fastest and not native.why_unusable(bundle, finder, precision):
         return native.NativeBackend(bundle, finder, precision, threads)
+    require("onnxruntime", "onnxruntime")
     from sanlite.backends.onnxruntime.cpu import OnnxBackend, check_input_size
 
     if backend == "torch" or (backend == "auto" and not bundle.has(graphs.FLOAT_GRAPH)):
@@ -99,6 +97,7 @@ def open_gpu(
 ) -> Backend:
     if backend == "auto":
         return _fastest_gpu(bundle, finder, index, precision, cache_dir)
+    require("onnxruntime", "onnxruntime")
     if backend != "onnxruntime":  # which checks its own session
         from sanlite.backends.onnxruntime.cpu import check_input_size
 

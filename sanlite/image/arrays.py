@@ -84,8 +84,8 @@ def from_video(picture: Any) -> HostFrame:
         return from_array(picture.to_ndarray(), "bgr", name)
     if layout.is_rgb or layout.has_palette or layout.name.startswith("gray"):
         return from_array(picture.to_ndarray(format="bgr24"), "bgr", name)
-    if layout.name not in _VIDEO_LAYOUTS:
-        picture = picture.reformat(format="yuv420p")
+    if layout.name not in _VIDEO_LAYOUTS or picture.planes[0].line_size < 0:  # PyAV misreads bottom-up planes
+        picture = picture.reformat(format="nv12" if layout.name == "yuv420p" else "yuv420p")
     layout = picture.format.name
     rows = [np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in picture.planes]
     half = (width + 1) // 2

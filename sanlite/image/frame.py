@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from sanlite.errors import InputError
 
@@ -95,6 +96,13 @@ def to_bgr(frame: Frame, reader: str = "sanlite") -> np.ndarray:
         return cv2.cvtColor(frame[..., 0], cv2.COLOR_GRAY2BGR)
     if frame.strides[1:] == (3, -1):
         return cv2.cvtColor(frame[..., ::-1], cv2.COLOR_RGB2BGR)
+    if frame.strides[1:] in ((4, 1), (4, -1)) and frame.shape[1] > 1:
+        step, out = frame.strides[2], np.empty(frame.shape, np.uint8)
+        # The last pixel may have no fourth byte.
+        padded = as_strided(frame[..., ::step], (len(frame), frame.shape[1] - 1, 4), (frame.strides[0], 4, 1))
+        cv2.cvtColor(padded, cv2.COLOR_BGRA2BGR if step == 1 else cv2.COLOR_RGBA2BGR, out[:, :-1])
+        out[:, -1] = frame[:, -1]
+        return out
     return np.ascontiguousarray(frame)
 
 

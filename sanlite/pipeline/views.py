@@ -40,6 +40,10 @@ def plan_views(
     turns = range(4 if any_rotation else 1)
     pairs = [pair for turn in turns for scale in scales for pair in _level(height, width, scale, turn)]
     views, tiles = zip(*pairs, strict=True)
+    if len(views) > 1 and len(views) == len(turns) * len(scales) and scales[0] < 1:  # no tiles, no enlarging
+        first, origin = np.linalg.inv(views[0].affine[:, :2]), views[0].affine * [0, 0, 1]
+        affines = [(first @ (view.affine - origin)).round(5).astype(np.float32) for view in views]
+        views = tuple(view._replace(from_first=affine) for view, affine in zip(views, affines, strict=True))
     return views, tiles
 
 

@@ -1,5 +1,7 @@
 """Arrays, camera buffers and a decoder's pictures give the same frame as the BGR array."""
 
+from fractions import Fraction
+
 import cv2
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ from PIL import Image
 
 from sanlite import InputError
 from sanlite.image import DeviceFrame, load_image
-from sanlite.image.frame import to_bgr
+from sanlite.image.frame import YuvFrame, to_bgr
+from tests.image.layouts import LAYOUTS, in_layout
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +109,78 @@ def test_an_unknown_channel_order(bgr):
         load_image(bgr, "RGBA")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_bytes_in_any_layout_are_read_in_place(bgr, layout):
+    array, channels, expected = in_layout(bgr, layout)
+    frame = load_image(array, channels)
+    assert all(
+        np.shares_memory(plane, array) for plane in (frame[:3] if isinstance(frame, YuvFrame) else [frame])
+    )
+    assert frame.shape == bgr.shape and load_image(frame) is frame
+    assert np.abs(to_bgr(frame).astype(int) - expected).max() <= (1 if isinstance(frame, YuvFrame) else 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "channels", "message"),
+    [
+        ((6, 8, 3), np.uint8, "nv12", r"shape \(6, 8, 3\); nv12 is uint8 of shape \(H \* 3 / 2, W\)"),
+        ((8, 8), np.uint8, "i420", "i420 is uint8 of shape"),
+        ((6, 7), np.uint8, "nv12", "even W"),
+        ((6, 8), np.uint16, "nv12", "is uint16"),
+        ((72,), np.uint8, "nv12", r"shape \(72,\)"),
+        ((0, 8), np.uint8, "nv12", "empty"),
+        ((6, 8), np.uint8, "yuyv", r"\(H, W, 2\)"),
+        ((6, 8, 2), np.uint8, "bgr", "pass channels='yuyv'"),
+    ],
+)
+def test_a_camera_buffer_of_the_wrong_shape(shape, dtype, channels, message):
+    with pytest.raises(InputError, match=message):
+        load_image(np.zeros(shape, dtype), channels)
+
+
+@pytest.mark.parametrize(
+    "layout", ["yuv420p", "nv12", "yuyv422", "yuv422p", "yuv444p", "yuv420p10le", "nv21", "rgb24"]
+)
+@pytest.mark.parametrize(("space", "span"), [("ITU601", "MPEG"), ("ITU709", "MPEG"), ("ITU709", "JPEG")])
+def test_a_video_frame_has_its_own_matrix_and_range(layout, space, span):
+    av = pytest.importorskip("av")
+    for colour in ((200, 30, 60), (20, 220, 40), (5, 10, 240)):
+        picture = av.VideoFrame.from_ndarray(np.full((21, 35, 3), colour, np.uint8), "bgr24")
+        frame = load_image(picture.reformat(format=layout, dst_colorspace=space, dst_color_range=span))
+        assert frame.shape == (21, 35, 3) and np.abs(to_bgr(frame).astype(int) - colour).max() <= 3
+
+
+def test_a_video_frames_planes_are_read_in_place():
+    picture = pytest.importorskip("av").VideoFrame(64, 48, "yuv420p")
+    assert [plane.ctypes.data for plane in load_image(picture)[:3]] == [
+        one.buffer_ptr for one in picture.planes
+    ]
+
+
+@pytest.mark.parametrize("layout", ["yuv420p", "nv12", "bgr24"])
+def test_a_video_frame_that_is_stored_bottom_up(bgr, layout):
+    av = pytest.importorskip("av")
+    picture, graph = av.VideoFrame.from_ndarray(bgr, "bgr24").reformat(format=layout), av.filter.Graph()
+    source = graph.add_buffer(width=130, height=160, format=layout, time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("vflip"), graph.add("buffersink")).configure()
+    graph.vpush(picture)
+    flipped = graph.vpull()
+    assert flipped.planes[0].line_size < 0
+    assert_close(load_image(flipped), to_bgr(load_image(picture))[::-1])
+
+
+def test_a_phones_video_frame_comes_upright(bgr, tmp_path):
+    av = pytest.importorskip("av")
+    with av.open(tmp_path / "turned.mp4", "w") as file:
+        stream = file.add_stream("mpeg4", width=160, height=130, bit_rate=10**7)
+        stream.set_display_rotation(-90)
+        file.mux(
+            [*stream.encode(av.VideoFrame.from_ndarray(np.rot90(bgr).copy(), "bgr24")), *stream.encode()]
+        )
+    with av.open(tmp_path / "turned.mp4") as file:
+        assert np.abs(to_bgr(load_image(next(file.decode(video=0)))).astype(int) - bgr).mean() < 5
+
+
 class StandInCudaArray:
     def __init__(self, shape, typestr="|u1", strides=None):
         self.__cuda_array_interface__ = dict(shape=shape, typestr=typestr, strides=strides, data=(512, False))
@@ -132,3 +207,9 @@ def test_a_cuda_array_must_be_bytes_with_channels_last():
         load_image(StandInCudaArray((6, 8, 3), "<f4"))
     with pytest.raises(InputError, match="channels-first"):
         load_image(StandInCudaArray((3, 6, 8)))
+
+
+def test_a_cuda_array_of_i420_cannot_have_padded_rows():
+    assert load_image(StandInCudaArray((6, 8), strides=(16, 1)), "nv12").shape == (4, 8, 3)
+    with pytest.raises(InputError, match="padded rows"):
+        load_image(StandInCudaArray((6, 8), strides=(16, 1)), "i420")

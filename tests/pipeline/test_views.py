@@ -45,7 +45,7 @@ def found_in(shape, boxes, min_face=None, any_rotation=False):
 
 def test_the_default_is_one_view_of_320_pixels():
     (view,), _ = plan_views(480, 640, None, False)
-    assert view[1:] == (320, 240, 320, 256)
+    assert view[1:5] == (320, 240, 320, 256)
     assert view.affine.tolist() == [[2, 0, 0.5], [0, 2, 0.5]]
 
 
@@ -97,7 +97,7 @@ def test_a_large_face_across_tiles_is_found_once(side):
 @pytest.mark.parametrize("shape", [(1080, 1920), (1025, 1025), (3400, 6100), (8000, 20_000)])
 def test_views_are_bounded_and_work_follows_the_pixels(shape):
     views, _ = plan_views(*shape, 16, False)
-    assert max(max(view[3:]) for view in views) <= CONSTANTS.tile
+    assert max(max(view[3:5]) for view in views) <= CONSTANTS.tile
     assert 1 <= sum(view.padded_width * view.padded_height for view in views) / math.prod(shape) < 1.5
 
 

@@ -70,7 +70,7 @@ def _compile(nvrtc: Any, name: str, source: str, sm: int) -> bytes:
         raise BackendError(
             f"this NVRTC needs SM {min(known)} or later and the GPU is SM {sm}. Change to CUDA 12's; run: "
             f"{install.pip('uninstall', '-y', 'nvidia-cuda-nvrtc')} && "
-            f"{install.pip('install', *install.EXTRAS['cuda-cu12'])}"
+            f"{install.pip('install', *install.requirements('cuda-cu12'))}"
         )
     target = f"sm_{sm}" if sm in known else f"compute_{max(arch for arch in known if arch < sm)}"
     options = [f"--gpu-architecture={target}".encode(), b"--std=c++17"]

@@ -3,16 +3,37 @@
 //
 // Launch `blocks` blocks for each crop. Any number of blocks and threads serves.
 
+// One byte of each pixel: B, G or R; or Y, U or V.
+struct Channel {
+    const unsigned char* pixels;          // the byte of frame pixel (left, top)
+    long long row_stride, column_stride;  // bytes; zero and negative serve too
+    int row_shift, column_shift;          // 1 where two pixels share a byte
+};
+
 // One crop's source. staging.py writes these.
 struct Source {
-    const unsigned char* pixels;                          // the blue byte of frame pixel (left, top)
-    long long row_stride, column_stride, channel_stride;  // bytes; zero and negative serve too
-    int left, top, right, bottom;                         // the readable part of the frame, ends excluded
-    int width, height;                                    // beyond these the crop is zero padding
-    float affine[6];                                      // crop pixel to frame pixel
+    Channel channels[3];
+    float matrix[3][4];            // from the three channels and 1 to B, G and R
+    int left, top, right, bottom;  // the readable part of the frame, ends excluded
+    int width, height;             // beyond these the crop is zero padding
+    float affine[6];               // crop pixel to frame pixel
 };
 
 constexpr int WORDS = sizeof(Source) / sizeof(unsigned);
+
+__device__ inline void add_pixel(const Source& source, int column, int row, float weight, float sum[3]) {
+    float values[3];
+    for (int i = 0; i < 3; ++i) {
+        const Channel& channel = source.channels[i];
+        const int down = (row >> channel.row_shift) - (source.top >> channel.row_shift);
+        const int across = (column >> channel.column_shift) - (source.left >> channel.column_shift);
+        values[i] = channel.pixels[down * channel.row_stride + across * channel.column_stride];
+    }
+    for (int i = 0; i < 3; ++i) {
+        const float* m = source.matrix[i];
+        sum[i] += weight * fminf(fmaxf(m[0] * values[0] + m[1] * values[1] + m[2] * values[2] + m[3], 0.0f), 255.0f);
+    }
+}
 
 __device__ inline void add_tap(const Source& source, float x, float y, float sum[3]) {
     // Compared as floats, so that NaN and coordinates too large for an int count as outside.
@@ -23,11 +44,7 @@ __device__ inline void add_tap(const Source& source, float x, float y, float sum
             const int column = int(floor_x) + i, row = int(floor_y) + j;
             if (column < source.left || column >= source.right || row < source.top || row >= source.bottom)
                 continue;
-            const float weight = (i ? across : 1.0f - across) * (j ? down : 1.0f - down);
-            const unsigned char* pixel = source.pixels + (row - source.top) * source.row_stride +
-                                         (column - source.left) * source.column_stride;
-            for (int channel = 0; channel < 3; ++channel)
-                sum[channel] += weight * pixel[channel * source.channel_stride];
+            add_pixel(source, column, row, (i ? across : 1.0f - across) * (j ? down : 1.0f - down), sum);
         }
 }
 

@@ -11,15 +11,16 @@ import numpy as np
 
 from sanlite.backends.base import Backend, Located, View
 from sanlite.backends.cuda.compile import default_cache_dir
-from sanlite.backends.cuda.device import Device
+from sanlite.backends.cuda.device import Device, DeviceArray
 from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.backends.cuda.network import Network
 from sanlite.backends.cuda.programs import FinderProgram, LandmarkProgram
 from sanlite.backends.cuda.staging import Staging
 from sanlite.backends.fork import ForkGuard
+from sanlite.backends.shutdown import finished_before_exit
 from sanlite.errors import BackendError
-from sanlite.image import Frame
+from sanlite.image import DeviceFrame, Frame
 from sanlite.model.bundle import Bundle
 
 BATCHES = (1, 4, 16, 64, 256)
@@ -44,12 +45,22 @@ class DeviceState:
         self._sizes = [size for size in BATCHES if size < most] + [most]
         self._kernels = Kernels(device, cache_dir)
         self._staging = Staging(device, most)
+        self._device, self._thumbnail = device, device.pinned((64 * 64, 3), np.uint8)
         self._batches: dict[int, LandmarkProgram] = {}
         self._views: dict[tuple[int, int], FinderProgram] = {}
 
     def find(self, frame: Frame, view: View) -> np.ndarray:
         self._staging.load([frame], view.affine[None], view.width, view.height)
         return self._view((view.padded_height, view.padded_width)).run()
+
+    def thumbnail(self, frame: Frame, affine: np.ndarray, width: int, height: int) -> np.ndarray:
+        pixels = self._thumbnail.array[: height * width].reshape(height, width, 3)
+        self._staging.load([frame], affine[None], width, height)
+        self._kernels.crop(
+            self._staging.table, DeviceArray(self._thumbnail.ptr, (1, *pixels.shape), pixels.dtype)
+        )
+        self._device.synchronize()
+        return pixels.copy()
 
     def locate(self, frames: Sequence[Frame], affines: np.ndarray) -> Located:
         side, parts, start = self._model.crop.size, [], 0
@@ -118,6 +129,11 @@ class CudaBackend(Backend):
     def find(self, frame: Frame, view: View) -> np.ndarray:
         return self._call(self._state.find, frame, view)
 
+    def thumbnail(self, frame: Frame, affine: np.ndarray, width: int, height: int) -> np.ndarray:
+        if isinstance(frame, DeviceFrame):
+            return self._call(self._state.thumbnail, frame, affine, width, height)
+        return super().thumbnail(frame, affine, width, height)
+
     def locate(
         self, frames: Sequence[Frame], affines: np.ndarray, landmarks: Sequence[int] | None = None
     ) -> Located:
@@ -135,6 +151,7 @@ class CudaBackend(Backend):
             with self._lock:
                 self._finalizer()
 
+    @finished_before_exit
     def _call(self, method: Callable[..., Result], *arguments: object) -> Result:
         # Before the lock, which a thread that the fork left behind may hold for ever.
         self._process.check_gpu()

@@ -1,27 +1,28 @@
 """Telling the crop kernel where each crop's pixels are, and uploading only those of host frames."""
 
-import math
 import struct
 import sys
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sanlite.backends.cuda.device import DEFAULT_STREAM, Device
-from sanlite.image import DeviceFrame, Frame, on_host
+from sanlite.geometry import Region, clip_to_frame, crop_bounds
+from sanlite.image.frame import BT601, DeviceFrame, Frame, HostFrame, YuvFrame, to_bgr
 
-#: crop.cu's `Source`: pointer, three strides, the readable region, the unpadded size; then the affine.
-HEAD = struct.Struct("<Q3q4i2i")
+#: crop.cu's `Source`: three channels, the matrix, the readable region, the unpadded size; then the affine.
+HEAD = struct.Struct("<" + 3 * "Q2q2i" + "48s4i2i")
 SOURCE_BYTES = HEAD.size + 6 * 4
 #: The upload buffers' first and largest size. A batch that would need more is split.
 FIRST_BYTES, MOST_BYTES = 8 << 20, 64 << 20
 #: Handling one more region costs about as much as copying this many pixels.
 REGION_COST = 10_000
 
-Region = tuple[int, int, int, int]  # left, top, right, bottom; ends excluded
-NO_REGION = (0, 0, 0, 0)
+#: The fields of three `Channel`s in a row, then the matrix.
+Layout = tuple[int | bytes, ...]
+_AS_THEY_ARE = np.eye(3, 4, dtype=np.float32).tobytes()
 
 
 class FrameRegion(NamedTuple):
@@ -34,25 +35,6 @@ class FrameRegion(NamedTuple):
 
 def area(region: Region) -> int:
     return (region[2] - region[0]) * (region[3] - region[1])
-
-
-def crop_bounds(affine: Any, width: int, height: int) -> tuple[Any, Any, Any, Any]:
-    """The box of frame pixels that a crop reads. `affine` is six numbers, or six arrays for many crops."""
-    a, b, x, c, d, y = affine
-    x = x + (a * (width - 1) + b * (height - 1)) / 2
-    y = y + (c * (width - 1) + d * (height - 1)) / 2
-    # One pixel more for the bilinear tap, and one for float32 rounding in the kernel.
-    reach_x = (abs(a) * width + abs(b) * height) / 2 + 2
-    reach_y = (abs(c) * width + abs(d) * height) / 2 + 2
-    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
-
-
-def clip_to_frame(shape: Sequence[int], x0: float, y0: float, x1: float, y1: float) -> Region:
-    if not math.isfinite(x0 + y0 + x1 + y1):
-        return NO_REGION
-    left, right = max(int(x0), 0), min(int(x1) + 1, shape[1])
-    top, bottom = max(int(y0), 0), min(int(y1) + 1, shape[0])
-    return (left, top, right, bottom) if left < right and top < bottom else NO_REGION
 
 
 def plan_regions(frames: Sequence[Frame], affines: np.ndarray, width: int, height: int) -> list[FrameRegion]:
@@ -85,6 +67,25 @@ def producer_stream(frame: DeviceFrame) -> int:
     return frame.stream or DEFAULT_STREAM
 
 
+def _interleaved(blue: int, row: int, column: int, channel: int) -> Layout:
+    rest = row, column, 0, 0
+    return blue, *rest, blue + channel, *rest, blue + 2 * channel, *rest, _AS_THEY_ARE
+
+
+def device_layout(frame: DeviceFrame) -> Layout:
+    first, (height, _, _), (row, column, channel) = frame.ptr, frame.shape, frame.strides
+    if frame.channels == "bgr":
+        return _interleaved(first, row, column, channel)
+    if frame.channels == "rgb":
+        return _interleaved(first + 2 * channel, row, column, -channel)
+    u, to_v, *rest = {
+        "nv12": (first + height * row, column, row, 2 * column, 1, 1),
+        "i420": (first + height * row, height * row // 4, row // 2, column, 1, 1),
+        "yuyv": (first + channel, column, row, 2 * column, 0, 1),
+    }[frame.channels]
+    return first, row, column, 0, 0, u, *rest, u + to_v, *rest, BT601.tobytes()
+
+
 class Staging:
     """A table of each crop's source. Its address never changes, so one CUDA graph serves every frame."""
 
@@ -94,7 +95,7 @@ class Staging:
         self.table, self._entries = table.ptr, table.array
         self._entries[:] = 0
         self._affines = self._entries.view(np.float32)[:, -6:]
-        self._used = 0
+        self._used = self._filled = 0  # slots, and bytes of the upload buffer
         self._host = device.pinned((FIRST_BYTES,), np.uint8)
         self._pixels = device.allocate(FIRST_BYTES)
 
@@ -120,26 +121,40 @@ class Staging:
         self._used = count
         self._affines[:count] = rows[:count]
 
-        slot = offset = 0
+        slot = self._filled = 0
         for frame, region, crops in regions:
             if isinstance(frame, DeviceFrame):
                 self._device.wait_for_stream(frame.ptr, producer_stream(frame))
-                row, column, channel = frame.strides
-                rgb = frame.channels == "rgb"
-                layout = (frame.ptr + 2 * channel * rgb, row, column, -channel if rgb else channel)
+                layout = device_layout(frame)
             else:
-                left, top, right, bottom = region
-                pixels = on_host(frame)[top:bottom, left:right]
-                self._host.array[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels
-                layout = (self._pixels + offset, 3 * (right - left), 3, 1)
-                offset += pixels.size
+                layout = self._stage(frame, region)
             HEAD.pack_into(self._entries.data, slot * SOURCE_BYTES, *layout, *region, width, height)
             if crops > 1:
                 self._entries[slot + 1 : slot + crops, : HEAD.size] = self._entries[slot, : HEAD.size]
             slot += crops
-        if offset:
-            self._device.upload(self._pixels, self._host.array[:offset])
+        if self._filled:
+            self._device.upload(self._pixels, self._host.array[: self._filled])
         return count
+
+    def _stage(self, frame: HostFrame, region: Region) -> Layout:
+        """Copy a region to the upload buffer, in at most three bytes a pixel."""
+        left, top, right, bottom = region
+        if not area(region):
+            return _interleaved(0, 0, 0, 0)
+        if not isinstance(frame, YuvFrame):
+            pixels = frame[top:bottom, left:right]
+            return _interleaved(*self._copy(pixels if pixels.strides[1:] == (3, 1) else to_bgr(pixels)), 3, 1)
+        fields: list[int] = []
+        for plane, (down, across) in zip(frame[:3], ((0, 0), frame.shifts, frame.shifts), strict=True):
+            part = plane[top >> down : bottom + down >> down, left >> across : right + across >> across]
+            fields += *self._copy(part), 1, down, across
+        return *fields, frame.matrix.tobytes()
+
+    def _copy(self, pixels: np.ndarray) -> tuple[int, int]:
+        """Where the pixels will lie on the device, and the bytes of a row."""
+        start, self._filled = self._filled, self._filled + pixels.size
+        self._host.array[start : self._filled].reshape(pixels.shape)[...] = pixels
+        return self._pixels + start, pixels.size // len(pixels)
 
     def _grow(self, nbytes: int) -> None:
         device = self._device

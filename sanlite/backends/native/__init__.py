@@ -1,6 +1,7 @@
 """Our own int8 kernels for the CPU. The C++ beside this file does all the work on pixels."""
 
 import os
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sanlite import install
-from sanlite.backends.base import Backend, Located, View
+from sanlite.backends.base import Backend, Located, View, read_once
 from sanlite.backends.cores import thread_count
 from sanlite.backends.peaks import STRIDE, Peak
+from sanlite.backends.shutdown import finished_before_exit
 from sanlite.errors import BackendError, BundleError, SanliteError
 from sanlite.export.graphs.layers import NONE, read_layers
-from sanlite.image import Frame, on_host
+from sanlite.image.frame import Frame, HostFrame, in_host_memory
 from sanlite.model.bundle import LAYERS, Bundle
 
 try:
@@ -23,10 +25,16 @@ try:
         _core = import_module("sanlite.backends.native._core")
     _NOT_BUILT = ""
 except ImportError as error:
+    _TOOLS = {
+        "win32": "Visual Studio 2022 or its Build Tools, with the C++ workload",
+        "darwin": "Apple's compiler (xcode-select --install)",
+    }.get(
+        sys.platform,
+        "GCC 11 or Clang 12 or later, and Python's headers (on Debian: apt install g++ python3-dev)",
+    )
     _NOT_BUILT = (
-        f"the native backend was not compiled when sanlite was installed ({error}); it needs GCC 11 or "
-        "Clang 12 or later, and Python's headers (on Debian: apt install g++ python3-dev). Then, in a "
-        f"clone of sanlite, run: {install.pip('install', '-v', '--force-reinstall', '--no-deps', '.')}"
+        f"the native backend was not compiled when sanlite was installed ({error}); it needs {_TOOLS}. Then, "
+        f"in a clone of sanlite, run: {install.pip('install', '-v', '--force-reinstall', '--no-deps', '.')}"
     )
 
 MAX_FACTOR = 64  # of the decode
@@ -71,7 +79,7 @@ def open_network(bundle: Bundle, isa: str) -> Any:
     except ValueError as error:
         raise BundleError(f"{path}: damaged, {error}") from error
     outputs = [shapes[index + 1] for index in np.flatnonzero(layers.layers["zero"] == NONE)]
-    if bundle.kind == "finder":
+    if bundle.is_finder:
         fits = outputs == [(5, STRIDE)] and max(reduction for _, reduction in shapes) <= 32
     else:
         heatmaps = (bundle.landmarks.outputs, STRIDE)
@@ -97,20 +105,27 @@ class NativeBackend(Backend):
         self._count = bundle.landmarks.outputs
 
     def find(self, frame: Frame, view: View) -> np.ndarray:
-        (maps,), _ = _core.run(self._open()[0], self._pixels(frame), view)
+        (maps,), _ = _core.run(self._open()[0], in_host_memory(frame, self.name), view)
         cells = np.frombuffer(maps, np.float32).reshape(view.padded_height // STRIDE, -1, 5)
         return cells.transpose(2, 0, 1).copy()
 
+    @finished_before_exit
     def peaks(self, frame: Frame, views: Sequence[View], floor: float) -> list[list[Peak]]:
-        return _core.peaks(self._open()[0], self._pixels(frame), tuple(views), floor, self.threads)
+        frame, views = read_once(in_host_memory(frame, self.name), views, self._crop)
+        return _core.peaks(self._open()[0], frame, tuple(views), floor, self.threads)
 
+    def thumbnail(self, frame: Frame, affine: np.ndarray, width: int, height: int) -> np.ndarray:
+        return self._crop(in_host_memory(frame, self.name), affine, width, height, rough=True)
+
+    @finished_before_exit
     def locate(
         self, frames: Sequence[Frame], affines: np.ndarray, landmarks: Sequence[int] | None = None
     ) -> Located:
         faces = len(frames)
         points = np.empty((faces, self._count, 2), np.float32)
         scores, logits = np.empty((faces, self._count), np.float32), np.empty(faces, np.float32)
-        pixels, affines = tuple(map(self._pixels, frames)), np.ascontiguousarray(affines, np.float32)
+        pixels = tuple([in_host_memory(frame, self.name) for frame in frames])
+        affines = np.ascontiguousarray(affines, np.float32)
         _core.locate(self._open()[1], pixels, affines, self._rule, self.threads, points, scores, logits)
         if landmarks is not None:
             points, scores = points.take(landmarks, 1), scores.take(landmarks, 1)
@@ -121,10 +136,11 @@ class NativeBackend(Backend):
         (resize, _), (crop, decode) = map(_core.seconds_spent, self._open())
         return {"resize": resize, "crop": crop, "decode": decode}
 
-    def _pixels(self, frame: Frame) -> np.ndarray:
-        pixels = np.ascontiguousarray(on_host(frame, self.name))
-        if 1 in pixels.shape:  # a sample reads 2x2 pixels, and all outside a frame is black anyway
-            return np.pad(pixels, ((0, 1), (0, 1), (0, 0)))
+    def _crop(
+        self, frame: HostFrame, affine: np.ndarray, width: int, height: int, rough: bool = False
+    ) -> np.ndarray:
+        pixels = np.empty((height, width, 3), np.uint8)
+        _core.crop(self._open()[0], frame, np.ascontiguousarray(affine, np.float32), rough, pixels)
         return pixels
 
     def _open(self) -> tuple[Any, ...]:

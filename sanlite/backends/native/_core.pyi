@@ -3,6 +3,7 @@
 import numpy as np
 
 from sanlite.backends.base import View
+from sanlite.image.frame import HostFrame
 
 class Network: ...
 
@@ -14,17 +15,20 @@ def open_network(
 ) -> tuple[Network, list[tuple[int, int]]]:
     """A network tuned for images of `pixels`, and each tensor's channels and reduction (0 if pooled)."""
 
-def run(network: Network, frame: np.ndarray, view: View, /) -> tuple[list[bytearray], bytes]:
+def run(network: Network, frame: HostFrame, view: View, /) -> tuple[list[bytearray], bytes]:
     """Each output as float32 with its channels last, and each layer's seconds as float64."""
 
+def crop(network: Network, frame: HostFrame, affine: np.ndarray, rough: bool, out: np.ndarray, /) -> None:
+    """Fills uint8 (H, W, 3) `out` with the network's kernels; if `rough`, from one sample a pixel."""
+
 def peaks(
-    finder: Network, frame: np.ndarray, views: tuple[View, ...], floor: float, threads: int, /
+    finder: Network, frame: HostFrame, views: tuple[View, ...], floor: float, threads: int, /
 ) -> list[list[tuple[int, int, float, float, float, float, float]]]:
     """What `Backend.peaks` gives."""
 
 def locate(
     network: Network,
-    frames: tuple[np.ndarray, ...],
+    frames: tuple[HostFrame, ...],
     affines: np.ndarray,
     rule: tuple[int, int, float],
     threads: int,

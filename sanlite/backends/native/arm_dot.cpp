@@ -1,7 +1,7 @@
 // 64-bit Arm with the dot-product extension: Jetson Orin, Raspberry Pi 5, Graviton 2 and Apple's chips.
 #include "kernels.h"
 
-#ifdef __aarch64__
+#if defined(__aarch64__) && defined(SANLITE_GNU)
 #include <arm_neon.h>
 #ifdef __linux__
 #include <sys/auxv.h>
@@ -60,7 +60,7 @@ END_TARGET
 
 }  // namespace
 
-const Kernels ARM_DOT = {"arm-dot", supported, method, true, convolve_direct, add, crop_reference, decode};
+const Kernels ARM_DOT = {"arm-dot", supported, method, true, convolve_direct, add, SAMPLE_REFERENCE, decode};
 
 }  // namespace sanlite
 #endif

@@ -1,13 +1,11 @@
 // x86-64 with AVX2 and no dot-product instruction: Intel from Haswell, and AMD up to Zen 3.
 #include "kernels.h"
 
-#ifdef __x86_64__
+#ifdef SANLITE_X86
 #include <immintrin.h>
 
 namespace sanlite {
 namespace {
-
-bool supported() { return __builtin_cpu_supports("avx2"); }
 
 BEGIN_TARGET("avx2")
 #include "vector_256.h"
@@ -30,7 +28,7 @@ END_TARGET
 
 }  // namespace
 
-const Kernels AVX2 = {"avx2", supported, winograd_unless_small, false, convolve, add, crop_avx2, decode};
+const Kernels AVX2 = {"avx2", has_avx2, winograd_unless_small, false, convolve, add, SAMPLE_AVX2, decode};
 
 }  // namespace sanlite
 #endif

@@ -1,7 +1,7 @@
 // x86-64 with the 512-bit dot products of AVX-512 VNNI: Intel's servers from Cascade Lake, and AMD from Zen 4.
 #include "kernels.h"
 
-#ifdef __x86_64__
+#if defined(SANLITE_X86) && defined(SANLITE_GNU)
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"  // GCC 12 says this of its own AVX-512 header
 #endif
@@ -9,8 +9,6 @@
 
 namespace sanlite {
 namespace {
-
-bool supported() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
 
 BEGIN_TARGET("avx512f,avx512bw,avx512vnni")
 using Ints = uint32_t __attribute__((vector_size(64)));
@@ -60,7 +58,8 @@ END_TARGET
 
 }  // namespace
 
-const Kernels AVX512_VNNI = {"avx512-vnni", supported, winograd_unless_small, false, convolve, add, crop_avx2, decode};
+const Kernels AVX512_VNNI = {"avx512-vnni", has_avx512_vnni, winograd_unless_small, false, convolve, add,
+                             SAMPLE_AVX2,   decode};
 
 }  // namespace sanlite
 #endif

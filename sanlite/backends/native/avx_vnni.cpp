@@ -1,17 +1,11 @@
 // x86-64 with the 256-bit dot products of AVX-VNNI: Intel's laptops and desktops from Alder Lake.
 #include "kernels.h"
 
-#ifdef __x86_64__
-#include <cpuid.h>
+#ifdef SANLITE_X86
 #include <immintrin.h>
 
 namespace sanlite {
 namespace {
-
-bool supported() {
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // Clang's __builtin_cpu_supports learned this one late
-    return __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1U << 4);
-}
 
 // Products of 16 bits run at half the rate of those of 8, so Winograd's method gains only on wide layers.
 Method method(Int pixels, Int channels) { return pixels >= 256 && channels >= 64 ? Method::winograd : Method::direct; }
@@ -36,7 +30,7 @@ END_TARGET
 
 }  // namespace
 
-const Kernels AVX_VNNI = {"avx-vnni", supported, method, false, convolve, add, crop_avx2, decode};
+const Kernels AVX_VNNI = {"avx-vnni", has_avx_vnni, method, false, convolve, add, SAMPLE_AVX2, decode};
 
 }  // namespace sanlite
 #endif

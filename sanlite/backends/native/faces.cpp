@@ -3,25 +3,8 @@
 namespace sanlite {
 namespace {
 
-constexpr Int MAX_FRAME_SIDE = 32767, MAX_FRAME_BYTES = INT32_MAX;  // the crop's offsets have 32 bits
 constexpr double FINDER_STRIDE = 8, FINDER_UNIT = 32;
 constexpr float CERTAIN = 10;  // the face logit of a network without a face head
-
-// As `geometry.crop`: a crop pixel that spans many of the frame's takes more samples, so that it does not alias.
-Sampling sampling_of(const Affine& affine) {
-    const auto [a, b, x, c, d, y] = affine;
-    const double wanted = std::ceil(std::max(std::hypot(double{a}, c), std::hypot(double{b}, d)) / 2 - 0.001);
-    const Int taps = wanted > 1 ? Int(std::min(wanted, 4.0)) : 1;
-    Sampling sampling = {{a * 64, b * 64, {}}, {c * 64, d * 64, {}}, taps};
-    for (Int j = 0; j < taps; ++j) {
-        for (Int i = 0; i < taps; ++i) {
-            const float u = (float(i) + 0.5F) / float(taps) - 0.5F, v = (float(j) + 0.5F) / float(taps) - 0.5F;
-            sampling.x.first[j * taps + i] = (a * u + b * v + x) * 64;
-            sampling.y.first[j * taps + i] = (c * u + d * v + y) * 64;
-        }
-    }
-    return sampling;
-}
 
 double sigmoid(double logit) { return 1 / (1 + std::exp(-logit)); }
 
@@ -66,14 +49,11 @@ Bicubic::Bicubic(Int upsampling) : factor(upsampling) {
 }
 
 void run_view(const Network& network, Workspace& workspace, const Frame& frame, const View& view, double* seconds) {
-    require(std::min(frame.height, frame.width) >= 2 && std::max(frame.height, frame.width) <= MAX_FRAME_SIDE &&
-                3 * frame.height * frame.width <= MAX_FRAME_BYTES,
-            "the frame is too small or too large");
     require(view.width > 0 && view.width <= view.padded_width && view.height > 0 && view.height <= view.padded_height,
             "the view is empty, or larger than its padded size");
     const Tensor image = network.prepare(workspace, view.padded_height, view.padded_width);
     const double start = seconds_now();
-    network.kernels.crop(frame, sampling_of(view.affine), {image.data, view.height, view.width, 3, 3, image.row});
+    sample(network.kernels.sampling, frame, view.affine, {image.data, view.height, view.width, 3, 3, image.row});
     for (Int y = view.width < image.width ? 0 : view.height; y < image.height; ++y) {
         const Int filled = y < view.height ? view.width : 0;
         std::memset(image.at(y, filled), 0, 3 * (image.width - filled));

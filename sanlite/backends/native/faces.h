@@ -2,10 +2,9 @@
 #pragma once
 
 #include "network.h"
+#include "sampling.h"
 
 namespace sanlite {
-
-using Affine = std::array<float, 6>;  // 2x3, from a crop's pixel to the frame's
 
 // A crop of a frame, padded with zeros to the right and below.
 struct View {

@@ -10,17 +10,7 @@
 #include <cstring>
 #include <vector>
 
-// Compiles the code between the two for an instruction set. The rest of the library stays fit for any CPU.
-#ifndef BEGIN_TARGET
-#define PRAGMA(...) _Pragma(#__VA_ARGS__)
-#ifdef __clang__
-#define BEGIN_TARGET(set) PRAGMA(clang attribute push(__attribute__((target(set))), apply_to = function))
-#define END_TARGET PRAGMA(clang attribute pop)
-#else
-#define BEGIN_TARGET(set) PRAGMA(GCC push_options) PRAGMA(GCC target(set))
-#define END_TARGET PRAGMA(GCC pop_options)
-#endif
-#endif
+#include "compiler.h"
 
 namespace sanlite {
 
@@ -80,23 +70,6 @@ inline Int addend_shift(const Operands& layer) {
     return layer.addend.width == layer.output.width ? 0 : 1;
 }
 
-// A BGR image without padding, at least 2x2.
-struct Frame {
-    const uint8_t* data;
-    Int height, width;
-};
-
-// Where a crop samples its frame: `taps` x `taps` bilinear samples are averaged for each pixel. Positions
-// are in 64ths of a frame pixel.
-struct Sampling {
-    struct Axis {
-        float across, down;           // from one crop pixel to the next
-        std::array<float, 16> first;  // the samples of the crop's first pixel
-    };
-    Axis x, y;
-    Int taps;
-};
-
 // The highest pixel of a heatmap that is upsampled bicubically; of equal ones, the first.
 struct Peak {
     float value;
@@ -110,6 +83,8 @@ struct Bicubic {
     std::array<std::array<float, MAX_FACTOR>, 4> weights{};
 };
 
+struct SampleKernels;  // sampling.h
+
 struct Kernels {
     const char* name;
     bool (*supported)();
@@ -117,14 +92,16 @@ struct Kernels {
     bool signed_inputs;                          // whether `convolve` subtracts 128 from its input bytes
     void (*convolve)(const Operands&);
     void (*add)(const Operands&);
-    void (*crop)(const Frame&, const Sampling&, const Tensor& output);
+    const SampleKernels& sampling;
     void (*decode)(const Tensor& heatmaps, const Bicubic&, uint8_t* scratch, Peak* peaks);
 };
 
 extern const Kernels REFERENCE, AVX2, AVX_VNNI, AVX512_VNNI, ARM_DOT;
+extern const SampleKernels SAMPLE_REFERENCE, SAMPLE_AVX2;
 
-void crop_reference(const Frame& frame, const Sampling& sampling, const Tensor& output);
-void crop_avx2(const Frame& frame, const Sampling& sampling, const Tensor& output);
+bool has_avx2();
+bool has_avx_vnni();
+bool has_avx512_vnni();
 
 // The kernels that were compiled for this architecture, fastest first. This CPU may lack some.
 std::vector<const Kernels*> compiled_kernels();

@@ -4,6 +4,8 @@
 
 #include <atomic>
 #include <deque>
+#include <exception>
+#include <iterator>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -32,12 +34,10 @@ void append(const Object& list, PyObject* item) {
     checked(PyList_Append(list.get(), Object(checked(item)).get()) == 0);
 }
 
-// A contiguous array, held for as long as this lives.
+// An array, held for as long as this lives.
 class Array {
    public:
-    Array(PyObject* object, int flags = 0) {
-        checked(PyObject_GetBuffer(object, &view_, PyBUF_C_CONTIGUOUS | flags) == 0);
-    }
+    Array(PyObject* object, int flags = PyBUF_C_CONTIGUOUS) { checked(PyObject_GetBuffer(object, &view_, flags) == 0); }
     Array(const Array&) = delete;
     Array& operator=(const Array&) = delete;
     ~Array() { PyBuffer_Release(&view_); }
@@ -57,13 +57,40 @@ class Array {
         std::memcpy(affine.data(), floats(6 * count) + 6 * index, sizeof affine);
         return affine;
     }
-    Frame frame() const {
-        require(view_.ndim == 3 && view_.itemsize == 1 && view_.shape[2] == 3, "a frame is not uint8 (H, W, 3)");
-        return {static_cast<const uint8_t*>(view_.buf), view_.shape[0], view_.shape[1]};
+    Channel channel(int dimensions, Int index = 0) const {
+        require(view_.ndim == dimensions && view_.itemsize == 1 && (dimensions == 2 || view_.shape[2] == 3),
+                "a frame is not uint8 (H, W, 3), or its planes not (H, W)");
+        const uint8_t* data = static_cast<const uint8_t*>(view_.buf) + (index ? index * view_.strides[2] : 0);
+        return {data, view_.shape[0], view_.shape[1], view_.strides[0], view_.strides[1]};
+    }
+    Tensor image() const {
+        const Channel blue = channel(3);
+        return {static_cast<uint8_t*>(view_.buf), blue.height, blue.width, 3, 3, 3 * blue.width};
     }
 
    private:
     Py_buffer view_{};
+};
+
+constexpr int WRITABLE = PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE;
+
+// A BGR array or a `YuvFrame`, whose memory is held for as long as this lives.
+class HeldFrame : public Frame {
+   public:
+    explicit HeldFrame(PyObject* object) : Frame() {
+        if (!PyTuple_Check(object)) {
+            const Array& array = arrays_[0].emplace(object, PyBUF_STRIDES);
+            for (Int i = 0; i < 3; ++i) channels[i] = array.channel(3, i);
+            return;
+        }
+        require(PyTuple_GET_SIZE(object) == 4, "a YUV frame is not three planes and a matrix");
+        for (Int i = 0; i < 3; ++i)
+            channels[i] = arrays_[i].emplace(PyTuple_GET_ITEM(object, i), PyBUF_STRIDES).channel(2);
+        std::memcpy(to_bgr.emplace().data(), Array(PyTuple_GET_ITEM(object, 3)).floats(12), sizeof *to_bgr);
+    }
+
+   private:
+    std::array<std::optional<Array>, 3> arrays_;
 };
 
 struct Model {
@@ -74,10 +101,10 @@ struct Model {
 Model& model_of(PyObject* capsule) { return *checked(static_cast<Model*>(PyCapsule_GetPointer(capsule, CAPSULE))); }
 
 View view_of(PyObject* tuple) {
-    PyObject* affine = nullptr;
+    PyObject *affine = nullptr, *unused = nullptr;
     View view{};
-    checked(
-        PyArg_ParseTuple(tuple, "Onnnn", &affine, &view.width, &view.height, &view.padded_width, &view.padded_height));
+    checked(PyArg_ParseTuple(tuple, "Onnnn|O", &affine, &view.width, &view.height, &view.padded_width,
+                             &view.padded_height, &unused));
     view.affine = Array(affine).affine(0, 1);
     return view;
 }
@@ -149,8 +176,7 @@ PyObject* run(PyObject* arguments) {
     checked(PyArg_ParseTuple(arguments, "OOO!", &capsule, &pixels, &PyTuple_Type, &tuple));
     Model& model = model_of(capsule);
     const Network& network = model.network;
-    const Array array(pixels);
-    const Frame frame = array.frame();
+    const HeldFrame frame(pixels);
     const View view = view_of(tuple);
     std::vector<double> seconds(network.shapes.size() - 1);
     std::vector<std::vector<float>> values(network.outputs.size());
@@ -172,14 +198,34 @@ PyObject* run(PyObject* arguments) {
     return Py_BuildValue("Oy#", outputs.get(), reinterpret_cast<const char*>(seconds.data()), Int(8 * seconds.size()));
 }
 
+PyObject* crop(PyObject* arguments) {
+    PyObject *capsule = nullptr, *pixels = nullptr, *transform = nullptr, *result = nullptr;
+    int rough = 0;
+    checked(PyArg_ParseTuple(arguments, "OOOpO", &capsule, &pixels, &transform, &rough, &result));
+    Model& model = model_of(capsule);
+    const HeldFrame frame(pixels);
+    const Affine affine = Array(transform).affine(0, 1);
+    const Array output(result, WRITABLE);
+    const SampleKernels& kernels = model.network.kernels.sampling;
+    if (rough) {  // over in less time than it may take to get the GIL back
+        sample(kernels, frame, affine, output.image(), 1);
+        Py_RETURN_NONE;
+    }
+    for_each(model, 1, 1, [&](Workspace& workspace, Int /*index*/) {
+        const double start = seconds_now();
+        sample(kernels, frame, affine, output.image());
+        workspace.crop_seconds += seconds_now() - start;
+    });
+    Py_RETURN_NONE;
+}
+
 PyObject* peaks(PyObject* arguments) {
     PyObject *capsule = nullptr, *pixels = nullptr, *tuples = nullptr;
     double floor = 0;
     Int threads = 0;
     checked(PyArg_ParseTuple(arguments, "OOO!dn", &capsule, &pixels, &PyTuple_Type, &tuples, &floor, &threads));
     Model& model = model_of(capsule);
-    const Array array(pixels);
-    const Frame frame = array.frame();
+    const HeldFrame frame(pixels);
     std::vector<View> views(PyTuple_GET_SIZE(tuples));
     for (size_t i = 0; i < views.size(); ++i) views[i] = view_of(PyTuple_GET_ITEM(tuples, i));
     std::vector<std::vector<Box>> found(views.size());
@@ -207,12 +253,12 @@ PyObject* locate_faces(PyObject* arguments) {
     Model& model = model_of(capsule);
     const Int count = PyTuple_GET_SIZE(list), landmarks = model.network.shapes[model.network.outputs[0]].channels;
     const DecodeRule rule = {size, Bicubic(factor), temperature};
-    std::deque<Array> frames;
+    std::deque<HeldFrame> frames;
     for (Int i = 0; i < count; ++i) frames.emplace_back(PyTuple_GET_ITEM(list, i));
-    const Array affines(transforms), to_points(points, PyBUF_WRITABLE), to_scores(scores, PyBUF_WRITABLE),
-        to_logits(logits, PyBUF_WRITABLE);
+    const Array affines(transforms), to_points(points, WRITABLE), to_scores(scores, WRITABLE),
+        to_logits(logits, WRITABLE);
     for_each(model, count, threads, [&](Workspace& workspace, Int i) {
-        to_logits.floats(count)[i] = locate(model.network, workspace, frames[i].frame(), affines.affine(i, count), rule,
+        to_logits.floats(count)[i] = locate(model.network, workspace, frames[i], affines.affine(i, count), rule,
                                             to_points.floats(count * landmarks * 2) + i * landmarks * 2,
                                             to_scores.floats(count * landmarks) + i * landmarks);
     });
@@ -245,6 +291,7 @@ PyObject* with_python_errors(PyObject* /*module*/, PyObject* arguments) {
 PyMethodDef methods[] = {{"instruction_sets", with_python_errors<instruction_sets>, METH_NOARGS, nullptr},
                          {"open_network", with_python_errors<open_network>, METH_VARARGS, nullptr},
                          {"run", with_python_errors<run>, METH_VARARGS, nullptr},
+                         {"crop", with_python_errors<crop>, METH_VARARGS, nullptr},
                          {"peaks", with_python_errors<peaks>, METH_VARARGS, nullptr},
                          {"locate", with_python_errors<locate_faces>, METH_VARARGS, nullptr},
                          {"seconds_spent", with_python_errors<seconds_spent>, METH_VARARGS, nullptr},

@@ -58,12 +58,12 @@ void Buffer::reserve(Int bytes) {
     if (bytes <= size_) return;
     const Int alignment = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : 64, size = round_up(bytes, alignment);
     size_ = 0;
-    data_.reset(static_cast<uint8_t*>(std::aligned_alloc(alignment, size)));
-    if (!data_) throw std::bad_alloc();
+    memory_.reset(new uint8_t[size + alignment]);  // Windows has no `aligned_alloc`
+    data_ = memory_.get() + (alignment - uintptr_t(memory_.get()) % alignment);
 #ifdef MADV_HUGEPAGE
-    if (alignment == HUGE_PAGE) madvise(data_.get(), size, MADV_HUGEPAGE);  // the weights would overflow the TLB
+    if (alignment == HUGE_PAGE) madvise(data_, size, MADV_HUGEPAGE);  // the weights would overflow the TLB
 #endif
-    std::memset(data_.get(), 0, size);
+    std::memset(data_, 0, size);
     size_ = size;
 }
 
@@ -189,9 +189,11 @@ void Network::run(Workspace& workspace, double* seconds) const {
 }
 
 std::vector<const Kernels*> compiled_kernels() {
-#if defined(__x86_64__)
+#if defined(SANLITE_X86) && defined(SANLITE_GNU)
     return {&AVX512_VNNI, &AVX_VNNI, &AVX2, &REFERENCE};
-#elif defined(__aarch64__)
+#elif defined(SANLITE_X86)
+    return {&AVX_VNNI, &AVX2, &REFERENCE};
+#elif defined(__aarch64__) && defined(SANLITE_GNU)
     return {&ARM_DOT, &REFERENCE};
 #else
     return {&REFERENCE};

@@ -1,7 +1,6 @@
 // A network: a checked list of layers, and the memory that one thread runs it in.
 #pragma once
 
-#include <cstdlib>
 #include <memory>
 
 #include "layers.h"
@@ -12,11 +11,12 @@ namespace sanlite {
 // Aligned bytes that only ever grow, so that a steady call allocates nothing.
 class Buffer {
    public:
-    uint8_t* data() const { return data_.get(); }
+    uint8_t* data() const { return data_; }
     void reserve(Int bytes);  // loses the contents if it grows
 
    private:
-    std::unique_ptr<uint8_t, decltype(&std::free)> data_{nullptr, std::free};
+    std::unique_ptr<uint8_t[]> memory_;
+    uint8_t* data_ = nullptr;
     Int size_ = 0;
 };
 

@@ -47,21 +47,6 @@ void add(const Operands& layer) {
     }
 }
 
-// Two neighbouring pixels inside the frame, and their weights in 64ths. What lies outside is black.
-struct Pair {
-    Int first;
-    int near, far;
-};
-
-Pair pixels_round(float position, Int length) {
-    const float inside = position > -64 ? std::min(position, float(length * 64)) : -64;  // NaN is outside
-    const auto fixed = int(std::nearbyint(inside));
-    const int first = std::clamp(fixed >> 6, 0, int(length) - 2), past = fixed - first * 64;
-    return {first, std::max(64 - std::abs(past), 0), std::max(64 - std::abs(past - 64), 0)};
-}
-
-int multiply_high(int a, int b) { return (a * b + (1 << 14)) >> 15; }
-
 float interpolate(const std::array<float, 4>& cells, const Bicubic& bicubic, Int pixel) {
     const auto& w = bicubic.weights;
     return (cells[0] * w[0][pixel] + cells[1] * w[1][pixel]) + (cells[2] * w[2][pixel] + cells[3] * w[3][pixel]);
@@ -97,29 +82,6 @@ Method method(Int /*pixels*/, Int /*channels*/) { return Method::reference; }
 
 }  // namespace
 
-void crop_reference(const Frame& frame, const Sampling& sampling, const Tensor& output) {
-    const Int samples = sampling.taps * sampling.taps, stride = 3 * frame.width;
-    const auto &along_x = sampling.x, &along_y = sampling.y;
-    for (Int row = 0; row < output.height; ++row) {
-        for (Int column = 0; column < output.width; ++column) {
-            const auto u = float(column), v = float(row);
-            std::array<int, 3> sums{};  // in eighths of a level, so that 16 samples fit 16 bits
-            for (Int i = 0; i < samples; ++i) {
-                const Pair x = pixels_round(along_x.across * u + along_x.down * v + along_x.first[i], frame.width);
-                const Pair y = pixels_round(along_y.across * u + along_y.down * v + along_y.first[i], frame.height);
-                const uint8_t *top = frame.data + y.first * stride + x.first * 3, *bottom = top + stride;
-                for (Int c = 0; c < 3; ++c) {
-                    sums[c] += multiply_high(top[c] * x.near + top[c + 3] * x.far, y.near * 64) +
-                               multiply_high(bottom[c] * x.near + bottom[c + 3] * x.far, y.far * 64);
-                }
-            }
-            for (Int c = 0; c < 3; ++c) {
-                output.at(row, column)[c] = uint8_t(std::min(multiply_high(sums[c], int(4096 / samples)), 255));
-            }
-        }
-    }
-}
-
-const Kernels REFERENCE = {"reference", supported, method, false, convolve, add, crop_reference, decode};
+const Kernels REFERENCE = {"reference", supported, method, false, convolve, add, SAMPLE_REFERENCE, decode};
 
 }  // namespace sanlite

@@ -1,9 +1,21 @@
 // The 256-bit vectors that avx2.cpp and avx_vnni.cpp share.
 
+#ifdef SANLITE_GNU
 using Ints = uint32_t __attribute__((vector_size(32)));
 using SignedInts = int32_t __attribute__((vector_size(32)));
 using Floats = float __attribute__((vector_size(32)));
 using Shorts = uint16_t __attribute__((vector_size(32)));
+
+// Keeps a vector in its register. Without this, GCC copies the sums in each step, and reloads the weights.
+inline Ints pinned(Ints vector) {
+    asm("" : "+v"(vector));
+    return vector;
+}
+#else
+#include "vector_classes.h"
+
+inline Ints pinned(Ints vector) { return vector; }
+#endif
 
 constexpr Int TILE_ROWS = 1, TILE_BLOCKS = 1;
 
@@ -25,10 +37,4 @@ inline void store_bytes(uint8_t* to, const Floats* values) {
                                               _mm256_cvtps_epi32(_mm256_min_ps(values[1], most)));
     const __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_shuffle_epi32(bytes, _MM_SHUFFLE(3, 1, 2, 0)));
-}
-
-// Keeps a vector in its register. Without this, GCC copies the sums in each step, and reloads the weights.
-inline Ints pinned(Ints vector) {
-    asm("" : "+v"(vector));
-    return vector;
 }

@@ -4,6 +4,15 @@
 // point. So only the few patches whose bound reaches the best pixel so far are upsampled. Patch (j, i) has
 // the cells j - 2 to j + 1 and i - 2 to i + 1, with the edges repeated.
 
+#ifdef SANLITE_GNU
+template <class Vector>
+INLINE Vector choose(SignedInts mask, Vector a, Vector b) {
+    return mask ? a : b;
+}
+#endif
+
+constexpr int32_t LANE_NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
 INLINE const float* cell(const Tensor& heatmaps, Int y, Int x) {
     return heatmaps.floats(std::clamp<Int>(y, 0, heatmaps.height - 1), std::clamp<Int>(x, 0, heatmaps.width - 1));
 }
@@ -39,7 +48,7 @@ SignedInts bound_patches(const Tensor& heatmaps, Int channel, Floats* bounds) {
             if (j < 0) continue;
             const auto patch = int32_t(j * (heatmaps.width + 1) + i);
             bounds[patch] = bound;
-            best = bound > highest ? SignedInts{} + patch : best;
+            best = choose(bound > highest, SignedInts{} + patch, best);
             highest = max(bound, highest);
         }
     }
@@ -57,31 +66,30 @@ void upsample_patch(const Tensor& heatmaps, const Bicubic& bicubic, Int channel,
 
     // Each lane keeps the best of its columns, and that pixel's place in the patch.
     Floats highest = Floats{} - INFINITY;
-    SignedInts best{}, lane_numbers{};
-    UNROLLED for (Int lane = 0; lane < LANES; ++lane) lane_numbers[lane] = int32_t(lane);
+    SignedInts best{};
     for (Int x = first_x / LANES * LANES; x < end_x; x += LANES) {
         Floats rows[4], column_highest = Floats{} - INFINITY;
         UNROLLED for (Int r = 0; r < 4; ++r) {
             rows[r] = (cells[r][0] * load<Floats>(&w[0][x]) + cells[r][1] * load<Floats>(&w[1][x])) +
                       (cells[r][2] * load<Floats>(&w[2][x]) + cells[r][3] * load<Floats>(&w[3][x]));
         }
-        const SignedInts xs = lane_numbers + int32_t(x);
+        const SignedInts xs = load<SignedInts>(LANE_NUMBERS) + int32_t(x);
         SignedInts places = xs + int32_t(first_y * MAX_FACTOR), column_best{};
-        for (Int y = first_y; y < end_y; ++y, places += int32_t{MAX_FACTOR}) {
+        for (Int y = first_y; y < end_y; ++y, places = places + int32_t{MAX_FACTOR}) {
             const Floats values = (rows[0] * w[0][y] + rows[1] * w[1][y]) + (rows[2] * w[2][y] + rows[3] * w[3][y]);
-            column_best = values > column_highest ? places : column_best;
+            column_best = choose(values > column_highest, places, column_best);
             column_highest = max(values, column_highest);
         }
-        column_highest = xs >= int32_t(first_x) ? column_highest : Floats{} - INFINITY;
-        column_highest = xs < int32_t(end_x) ? column_highest : Floats{} - INFINITY;
-        const SignedInts earlier = column_best < best ? column_best : best;
-        best = column_highest > highest ? column_best : column_highest == highest ? earlier : best;
+        column_highest = choose(xs < int32_t(first_x), Floats{} - INFINITY, column_highest);
+        column_highest = choose(xs < int32_t(end_x), column_highest, Floats{} - INFINITY);
+        const SignedInts earlier = choose(column_best < best, column_best, best);
+        best = choose(column_highest > highest, column_best, choose(column_highest == highest, earlier, best));
         highest = max(column_highest, highest);
     }
     float value = peak.value;
     UNROLLED for (Int lane = 0; lane < LANES; ++lane) value = std::max(value, float{highest[lane]});
     for (uint32_t lanes = at_least(highest, Floats{} + value); lanes; lanes &= lanes - 1) {
-        const Int place = best[__builtin_ctz(lanes)];
+        const Int place = best[lowest_bit(lanes)];
         const Peak found = {value, top + place / MAX_FACTOR, left + place % MAX_FACTOR};
         const bool earlier = found.row < peak.row || (found.row == peak.row && found.column < peak.column);
         if (value > peak.value || earlier) peak = found;
@@ -93,15 +101,16 @@ void decode(const Tensor& heatmaps, const Bicubic& bicubic, uint8_t* scratch, Pe
     const Int patches = (heatmaps.height + 1) * (heatmaps.width + 1);
     for (Int channel = 0; channel < heatmaps.channels; channel += LANES) {
         const SignedInts highest = bound_patches(heatmaps, channel, bounds);
-        Floats to_beat = Floats{} + INFINITY;
+        float to_beat[LANES];
+        std::fill_n(to_beat, LANES, INFINITY);
         for (Int lane = 0; lane < std::min(LANES, heatmaps.channels - channel); ++lane) {
             Peak& peak = peaks[channel + lane] = {-INFINITY, 0, 0};
             upsample_patch(heatmaps, bicubic, channel + lane, highest[lane], peak);
             to_beat[lane] = peak.value - 1e-5F * (1 + std::abs(peak.value));  // the bounds are rounded too
         }
         for (Int patch = 0; patch < patches; ++patch) {
-            for (uint32_t lanes = at_least(bounds[patch], to_beat); lanes; lanes &= lanes - 1) {
-                const Int lane = __builtin_ctz(lanes);
+            for (uint32_t lanes = at_least(bounds[patch], load<Floats>(to_beat)); lanes; lanes &= lanes - 1) {
+                const Int lane = lowest_bit(lanes);
                 if (patch != highest[lane])
                     upsample_patch(heatmaps, bicubic, channel + lane, patch, peaks[channel + lane]);
             }

@@ -3,9 +3,6 @@
 //   TILE_ROWS, TILE_BLOCKS   rows of four pixels, and blocks of channels, whose sums fit the registers
 //   dot_bytes, dot_shorts    and the other few operations that C++ has no operator for
 
-#define UNROLLED _Pragma("GCC unroll 16")
-#define INLINE inline __attribute__((always_inline))
-
 constexpr Int LANES = sizeof(Ints) / 4;
 constexpr Int PARTS = BLOCK / LANES;  // vectors in a block
 constexpr Int TILE_PIXELS = 4 * TILE_ROWS;
@@ -25,7 +22,7 @@ INLINE void store(void* to, Vector vector) {
 // Weights are used once a call, so they come from the last cache or from memory. Each pass over the present
 // ones fetches its share of the next.
 INLINE void prefetch(const uint8_t*& from, Int bytes) {
-    for (const uint8_t* end = from + bytes; from < end; from += 64) __builtin_prefetch(from, 0, 2);
+    for (const uint8_t* end = from + bytes; from < end; from += 64) PREFETCH(from);
 }
 
 // The heart of every convolution: 16 bytes of each pixel, four at a time, against each output channel's weights.
@@ -73,7 +70,7 @@ INLINE void write_row(const Operands& layer, Int y, Int x, Int channel, const In
         const uint8_t* from = layer.addend.at(y, x) + channel;
         UNROLLED for (Int p = 0; p < 4; ++p, from += layer.addend.pixel) {
             UNROLLED for (Int v = 0; v < Vectors; ++v) {
-                values[p][v] += to_floats(widen_to_ints(from + v * LANES)) * layer.addend_scale;
+                values[p][v] = values[p][v] + to_floats(widen_to_ints(from + v * LANES)) * layer.addend_scale;
             }
         }
     }

@@ -60,7 +60,7 @@ class Session:
 
 def check_input_size(bundle: Bundle, session: Any = None) -> None:
     """Refuse an `input_size` other than that of the bundle's graphs. Weights alone would run at any size."""
-    if bundle.kind != "san" or not (session or bundle.has(graphs.FLOAT_GRAPH)):
+    if bundle.is_finder or not (session or bundle.has(graphs.FLOAT_GRAPH)):
         return
     stated = bundle.landmarks.crop.size
     size = (session or Session(bundle.read(graphs.FLOAT_GRAPH), 1)).input_shape()[1]

@@ -36,10 +36,9 @@ int main(int, char** words) {
     if (kernel->name == "crop")
         for (Buffer& buffer : buffers)
             if (uint64_t(buffer.bytes.data()) == values[0])
-                for (size_t i = 0; i < buffer.size / sizeof(Source); ++i) {
-                    auto& pixels = reinterpret_cast<Source*>(values[0])[i].pixels;
-                    pixels = reinterpret_cast<const unsigned char*>(moved(uint64_t(pixels)));
-                }
+                for (size_t i = 0; i < buffer.size / sizeof(Source); ++i)
+                    for (Channel& channel : reinterpret_cast<Source*>(values[0])[i].channels)
+                        channel.pixels = reinterpret_cast<const unsigned char*>(moved(uint64_t(channel.pixels)));
 
     run_kernel(kernel, atoi(words[2]), atoi(words[3]), arguments.data());
     for (Buffer& buffer : buffers) fwrite(buffer.bytes.data(), 1, buffer.size, stdout);

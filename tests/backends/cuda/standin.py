@@ -20,7 +20,7 @@ from sanlite.backends.cuda.kernels import PEAK
 from sanlite.backends.cuda.network import Network, Step
 from sanlite.backends.cuda.staging import Staging
 from sanlite.errors import BackendError
-from sanlite.image import DeviceFrame
+from sanlite.image import DeviceFrame, load_image
 from sanlite.model.bundle import Bundle
 from sanlite.model.description import Decode
 
@@ -66,6 +66,12 @@ def device_frame(device, image, channels="bgr"):
     device.upload(ptr, np.ascontiguousarray(image))
     device.synchronize()
     return DeviceFrame(ptr, image.shape, (image.shape[1] * 3, 3, 1), channels, None, None)
+
+
+def resident(device, array, channels):
+    """The frame of a copy on the device, with the array's own positive strides."""
+    memory = device_frame(device, (array if array.base is None else array.base).reshape(1, -1))
+    return load_image(layer.DeviceArray(memory.ptr, array.shape, array.dtype, array.strides), channels)
 
 
 class StandInGraph:

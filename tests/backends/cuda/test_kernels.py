@@ -9,11 +9,12 @@ from sanlite.backends.cuda.device import DeviceArray
 from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.errors import BackendError
-from sanlite.image import DeviceFrame
+from sanlite.image import DeviceFrame, load_image
 from sanlite.model.bundle import open_bundle
 from sanlite.nets.load import load_net
 from tests.backends.cuda import kernel_checks as checks
-from tests.backends.cuda.standin import StandInDevice, device_frame
+from tests.backends.cuda.standin import StandInDevice, device_frame, resident
+from tests.image.layouts import in_layout
 
 
 @pytest.fixture(scope="module", params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -121,6 +122,17 @@ def test_device_frames_in_any_layout(on, portrait):
         DeviceFrame(flipped.ptr + 511 * 1536, portrait.shape, (-1536, 3, 1), "bgr", None, None),
     ):
         checks.check_crops(checks.run_crop(*on, [frame] * len(affines), affines, 32, 32), portrait, affines)
+
+
+@pytest.mark.parametrize("layout", ["bgra", "rgba", "gray", "nv12", "padded nv12", "i420", "yuyv"])
+def test_camera_buffers_on_the_host_and_on_the_device(on, portrait, layout):
+    array, channels, bgr = in_layout(portrait, layout)
+    affines = checks.varied_affines(24)
+    for frame in (load_image(array, channels), resident(on[0], array, channels)):
+        crops = checks.run_crop(*on, [frame] * len(affines), affines, 24, 24)
+        checks.check_crops(crops, bgr, affines)
+        for affine, crop in zip(affines, crops, strict=True):  # alone, each uploads its own region
+            np.testing.assert_array_equal(checks.run_crop(*on, [frame], affine[None], 24, 24)[0], crop)
 
 
 def test_a_finder_view_is_padded_with_zeros(on, portrait):

@@ -154,6 +154,15 @@ def test_only_the_faces_are_uploaded_and_device_frames_not_at_all(opened):
     )
 
 
+def test_a_thumbnail_of_a_frame_on_either_side(opened):
+    backend, frame = opened(), scene(30)[0]
+    with opened.device.current():
+        resident = device_frame(opened.device, frame)
+    affine = np.array([[2, 0, 20], [0, 2, 24]], np.float32)
+    for one in (frame, resident):
+        np.testing.assert_array_equal(backend.thumbnail(one, affine, 64, 20), frame[24:64:2, 20:148:2])
+
+
 def test_padding_slots_forget_earlier_frames(opened):
     seen = []
     backend = opened(lambda crops: seen.append(crops.any(axis=(1, 2, 3)).tolist()) or spot_heatmaps(crops))
@@ -165,7 +174,7 @@ def test_padding_slots_forget_earlier_frames(opened):
 def test_large_uploads_are_split_and_the_buffers_stay_bounded(opened, monkeypatch):
     monkeypatch.setattr(staging, "FIRST_BYTES", 100)
     monkeypatch.setattr(staging, "MOST_BYTES", 30_000)
-    backend = opened()
+    backend = opened(max_batch=64)
     check(backend, 40)
     assert max(array.size for array in opened.device.memory.values()) <= 30_000
     assert backend.find(scene(1)[0], view(200, 200)).any()  # one region alone may pass the bound

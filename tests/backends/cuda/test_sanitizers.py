@@ -9,8 +9,10 @@ from sanlite.backends.cuda import staging
 from sanlite.backends.cuda.kernels import Kernels
 from sanlite.backends.cuda.programs import LandmarkProgram
 from sanlite.errors import BackendError
+from sanlite.image import load_image
 from tests.backends.cuda import kernel_checks as checks
 from tests.backends.cuda import standin
+from tests.image.layouts import in_layout
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +39,14 @@ def test_crop(on, portrait):
     frames = [standin.device_frame(on[0], portrait)] * len(affines) + [portrait]
     affines = np.concatenate([affines, affines[2:3]])
     checks.check_crops(checks.run_crop(*on, frames, affines, 18, 18), portrait, affines)
+
+
+@pytest.mark.parametrize("layout", ["nv12", "i420", "yuyv"])
+def test_crop_of_a_camera_buffer(on, portrait, layout):
+    array, channels, bgr = in_layout(portrait[100:120, 200:230].copy(), layout)
+    frames = [standin.resident(on[0], array, channels), load_image(array, channels)]
+    affines = np.array([checks.turned(15, 10, 2.5, 0.3, 18), checks.turned(30, 20, 1, 0, 18)])
+    checks.check_crops(checks.run_crop(*on, frames, affines, 18, 18), bgr, affines)
 
 
 def test_place(on):

@@ -128,14 +128,37 @@ void expect_same(const Tensor& a, const Tensor& b, Int item_bytes, const std::st
     }
 }
 
+// Random pixels in a random layout, in no more bytes than they need, so that a sanitizer sees any read past them.
 struct Picture {
     Int height, width;
-    std::vector<uint8_t> bytes;  // no more than it needs, so that a sanitizer sees any read past them
+    std::array<std::vector<uint8_t>, 3> memory;
+    Frame frame{};
 
-    Picture(Int rows, Int columns) : height(rows), width(columns), bytes(rows * columns * 3) {
-        for (uint8_t& byte : bytes) byte = uint8_t(between(0, 3) ? generator() : 255);
+    Picture(Int rows, Int columns) : height(rows), width(columns) {
+        const bool turned = !between(0, 3), upside_down = !between(0, 3), mirrored = !between(0, 3);
+        // Makes the channels from `first` on, at these places in pixels of `step` bytes.
+        const auto add = [&](Int first, const std::vector<Int>& places, Int step, Int down = 1, Int across = 1) {
+            const Int tall = (height + down - 1) / down, wide = (width + across - 1) / across;
+            const Int line = (turned ? tall : wide) * step + one_of({0, 0, 5});
+            const Int row = turned ? step : line, pixel = turned ? line : step;
+            std::vector<uint8_t>& bytes = memory[first];
+            bytes.resize((tall - 1) * row + (wide - 1) * pixel + *std::max_element(places.begin(), places.end()) + 1);
+            for (uint8_t& byte : bytes) byte = uint8_t(between(0, 3) ? generator() : 255);
+            const uint8_t* corner = bytes.data() + upside_down * (tall - 1) * row + mirrored * (wide - 1) * pixel;
+            for (const Int place : places)
+                frame.channels[first++] = {corner + place, tall, wide, upside_down ? -row : row,
+                                           mirrored ? -pixel : pixel};
+        };
+        const Int kind = between(0, 5), down = between(1, 2), across = between(1, 2);
+        if (kind < 2) add(0, {0, 1, 2}, one_of({3, 3, 4, 6, 9}));
+        if (kind == 2) add(0, {2, 1, 0}, between(3, 4));
+        if (kind == 3) add(0, {0, 0, 0}, 1);
+        if (kind < 4) return;
+        add(0, {0}, between(1, 2));
+        if (kind == 4) add(1, {0, between(1, 2)}, 4, down, across);
+        for (Int i = 1; kind == 5 && i < 3; ++i) add(i, {0}, 1, down, across);
+        frame.to_bgr = {1.16F, 2.02F, 0, -277, 1.16F, -0.39F, -0.81F, 136, 1.16F, 0, 1.6F, -223};
     }
-    Frame frame() const { return {bytes.data(), height, width}; }
 };
 
 void compare_network(const Kernels& kernels, const LayerList& list, Int usual_pixels, Int largest) {
@@ -144,8 +167,8 @@ void compare_network(const Kernels& kernels, const LayerList& list, Int usual_pi
     for (int run = 0; run < 2; ++run) {  // the second finds the first one's leftovers
         const Picture picture(8 * between(1, largest), 8 * between(1, largest));
         const View view = {{1, 0, 0, 0, 1, 0}, picture.width, picture.height, picture.width, picture.height};
-        run_view(ours, our_space, picture.frame(), view);
-        run_view(reference, reference_space, picture.frame(), view);
+        run_view(ours, our_space, picture.frame, view);
+        run_view(reference, reference_space, picture.frame, view);
         for (const Int tensor : ours.outputs) {
             expect_same(our_space.tensors[tensor], reference_space.tensors[tensor], 4,
                         "tensor " + std::to_string(tensor));
@@ -154,19 +177,21 @@ void compare_network(const Kernels& kernels, const LayerList& list, Int usual_pi
 }
 
 void compare_crop(const Kernels& kernels) {
-    Builder net;
-    net.patches();
-    const Picture picture(between(2, 90), between(2, 170));
+    const Picture picture(between(1, 90), between(1, 170));
+    const Int height = between(1, 30), width = between(1, 80);
     const float step = uniform(0.2F, 9), roll = between(0, 1) ? uniform(0, 7) : 0, a = step * std::cos(roll),
                 b = step * std::sin(roll);
-    View view = {{a, -b, uniform(-30, 120), b, a, uniform(-30, 90)}, between(1, 80), between(1, 20), 80, 20};
-    if (between(0, 2) == 0) view.affine = {2, 0, 0.5F, 0, 2, 0.5F};
-    if (between(0, 9) == 0)
-        view.affine[between(0, 5)] = std::array<float, 4>{NAN, INFINITY, -1e30F, 3e9F}[between(0, 3)];
-    Workspace ours, reference;
-    run_view(Network(net.list, kernels, 1), ours, picture.frame(), view);
-    run_view(Network(net.list, REFERENCE, 1), reference, picture.frame(), view);
-    expect_same(ours.tensors[2], reference.tensors[2], 4, "the crop");
+    Affine affine = {a, -b, uniform(-30, 120), b, a, uniform(-30, 90)};
+    if (between(0, 1)) {  // the whole picture, as the finder sees it
+        const float x = float(picture.width) / float(width), y = float(picture.height) / float(height);
+        affine = {x, 0, (x - 1) / 2, 0, y, (y - 1) / 2};
+    }
+    if (between(0, 19) == 0) affine = {1, 0, 0, 0, 1, 0};
+    if (between(0, 9) == 0) affine[between(0, 5)] = std::array<float, 4>{NAN, INFINITY, -1e30F, 3e9F}[between(0, 3)];
+    std::vector<uint8_t> ours(3 * height * width), reference(ours);
+    sample(kernels.sampling, picture.frame, affine, {ours.data(), height, width, 3, 3, 3 * width});
+    sample(SAMPLE_REFERENCE, picture.frame, affine, {reference.data(), height, width, 3, 3, 3 * width});
+    if (ours != reference) throw std::runtime_error("a crop differs");
 }
 
 void compare_decode(const Kernels& kernels) {
@@ -202,7 +227,7 @@ void compare(const Kernels& kernels, int seed) {
     const Int usual_pixels = seed % 2 ? 1 : 1 << 20;  // which decides between the methods
     compare_network(kernels, random_network(), usual_pixels, seed % 5 == 1 || seed % 5 == 2 ? 13 : 4);
     if (seed < 4) compare_network(kernels, extreme_network(seed < 2 ? 896 : 928), usual_pixels, 1);
-    for (int i = 0; i < 20; ++i) compare_crop(kernels);
+    for (int i = 0; i < 60; ++i) compare_crop(kernels);
     for (int i = 0; i < 2; ++i) compare_decode(kernels);
 }
 

@@ -12,12 +12,12 @@ import cv2
 import numpy as np
 import pytest
 
-from sanlite import BackendError, BundleError, Detector, SanliteError, geometry
+from sanlite import BackendError, BundleError, Detector, SanliteError
 from sanlite.backends import native
 from sanlite.backends.base import Backend, View
 from sanlite.evaluation.metrics import nme
 from sanlite.export.graphs.layers import CONVOLVE, LAYER, NONE, PATCHES, read_layers
-from sanlite.model.bundle import LAYERS, open_bundle, write_meta
+from sanlite.model.bundle import LAYERS, RANGES, open_bundle, write_meta
 from sanlite.pipeline.views import plan_views
 from sanlite.schemes import scheme_for
 
@@ -36,27 +36,16 @@ def variant(folder, without=(), **changes):
     return folder
 
 
-def native_crop(frame, affine, width, height):
-    """Through a network that only copies each 4x4 patch."""
+def test_a_view_is_padded_with_zeros(portrait):
+    """Seen through a network that only copies each 4x4 patch."""
     rest = [NONE] * 3
     patches = (PATCHES, [0, *rest], NONE, 48, 0, 0, 0, 0, 0, 0, 0, 0)
     layers = np.array([patches, (CONVOLVE, [1, *rest], NONE, 48, 1, 1, 0, 0, NONE, 0, 0, 0)], LAYER)
     arrays = layers, np.eye(48, dtype=np.int8), np.zeros(48, np.int32), np.ones(48, np.float32)
     network, _ = native._core.open_network(*arrays, native.instruction_set(), 1)
-    (values,), _ = native._core.run(network, frame, View(affine, width, height, 64, 64))
-    return np.frombuffer(values, np.float32).reshape(16, 16, 4, 12).swapaxes(1, 2).reshape(64, 64, 3)
-
-
-@pytest.mark.parametrize("step", [0.4, 1, 2, 3.1, 5, 12])
-@pytest.mark.parametrize("roll", [0, 0.6])
-def test_a_crop_is_the_one_that_opencv_samples(portrait, step, roll):
-    frame = cv2.GaussianBlur(portrait, (0, 0), 1)[100:, 100:].copy()
-    cos, sin = step * np.cos(roll), step * np.sin(roll)
-    affine = np.array([[cos, -sin, 0.5], [sin, cos, 0.5]], np.float32)
-    ours = native_crop(frame, affine, 61, 50)
-    difference = np.abs(ours[:50, :61] - geometry.crop(frame, affine, 61, 50))
-    assert difference.mean() < 0.3 and difference.max() <= 5
-    assert not ours[50:].any() and not ours[:, 61:].any()
+    (values,), _ = native._core.run(network, portrait, View(np.eye(2, 3, dtype=np.float32), 61, 50, 64, 64))
+    seen = np.frombuffer(values, np.float32).reshape(16, 16, 4, 12).swapaxes(1, 2).reshape(64, 64, 3)
+    np.testing.assert_array_equal(seen, np.pad(portrait[:50, :61], ((0, 14), (0, 3), (0, 0))))
 
 
 def test_the_peaks_are_those_of_the_python_decode(crowd):
@@ -80,7 +69,7 @@ def test_the_decode_is_pytorchs(tmp_path, portrait, factor, score):
     for left in (160, 230, 380):  # a face, half a face, and none
         affine = np.array([[1, 0, left], [0, 1, 70]], np.float32)
         (cells, logit), _ = native._core.run(backend._networks[1], portrait, View(affine, 128, 128, 128, 128))
-        heatmaps = torch.frombuffer(cells, dtype=torch.float32).view(1, 16, 16, 68).permute(0, 3, 1, 2)
+        heatmaps = torch.frombuffer(cells, dtype=torch.float32).view(1, 16, 16, -1).permute(0, 3, 1, 2)
         points, scores = decode(heatmaps, 128, rule)
         located = backend.locate([portrait], affine[None])
         # Where two pixels agree to rounding, either may be taken; the scores show that both are the maximum.
@@ -116,13 +105,11 @@ def test_every_instruction_set_gives_the_same_faces(model, portrait, monkeypatch
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["san", "san-tiny", "finder"])
 def test_a_shipped_list_is_the_one_that_its_graph_gives(model):
-    from sanlite.export.graphs import FLOAT_GRAPH, RANGES, parts
-    from sanlite.export.graphs.derive import prepare
-    from sanlite.export.graphs.edit import Graph
+    from sanlite.export.graphs.derive import folded_part
     from sanlite.export.graphs.native import to_layers
 
     bundle = open_bundle(model)
-    graph = prepare(parts.cut(Graph.read(bundle.read(FLOAT_GRAPH)), bundle.meta, "fused"))
+    graph = folded_part(bundle)
     made, stored = to_layers(graph, json.loads(bundle.read(RANGES))), read_layers(bundle)
     assert made.layers.tobytes() == stored.layers.tobytes()
     # A merged layer's product rounds with the CPU, which may tip a channel to its next scale.
@@ -173,18 +160,21 @@ def test_the_smallest_and_longest_frames(shape):
     assert np.isfinite(detector.predict(frame, [[-1, -1, 40, 40]]).points).all()
 
 
-def test_refine_takes_any_layout_of_its_arrays(portrait):
+def test_locate_takes_any_layout_of_its_arrays(portrait):
     detector = Detector("san-tiny", "native")
     affines = np.array([[[1, 0, 160], [0, 1, 70]]], np.float32)
     strided = np.repeat(portrait, 2, axis=1)[:, ::2]
-    expected = detector.refine(portrait, affines).points
-    assert np.array_equal(detector.refine(strided, np.asfortranarray(affines, float)).points, expected)
+    expected = detector.backend.locate([portrait], affines).points
+    assert np.array_equal(
+        detector.backend.locate([strided], np.asfortranarray(affines, float)).points, expected
+    )
 
 
 @pytest.mark.parametrize(
     ("machine", "sets", "taken"),
     [
         ("x86_64", None, "native"),
+        ("AMD64", None, "native"),
         ("x86_64", ["reference"], "onnxruntime"),
         ("aarch64", None, "onnxruntime"),
     ],

@@ -55,9 +55,9 @@ def in_parallel(work, items):
         return list(pool.map(work, items))
 
 
-def compile_all(compiler, flags, sources, folder):
+def compile_all(compiler, flags, sources, folder, *command):
     def one(source):
-        run(compiler, *FLAGS, *flags, "-c", source, "-o", folder / f"{source.stem}.o")
+        run(compiler, *command, *FLAGS, *flags, "-c", source, "-o", folder / f"{source.stem}.o")
         return folder / f"{source.stem}.o"
 
     return in_parallel(one, sources)
@@ -106,11 +106,31 @@ def test_the_vnni_kernels_through_simde(tmp_path):
     if not Path("/usr/include/simde").is_dir():
         pytest.skip("needs SIMDe (Debian's libsimde-dev)")
     emulate = ["-O1", "-Wno-psabi", f"-I{HERE / 'emulated'}", "-DBEGIN_TARGET(set)=", "-DEND_TARGET="]
-    emulated = [SOURCE / "avx512_vnni.cpp", SOURCE / "avx_vnni.cpp", SOURCE / "crop_avx2.cpp"]
+    emulated = [SOURCE / "avx512_vnni.cpp", SOURCE / "avx_vnni.cpp", SOURCE / "sample_avx2.cpp"]
     objects = compile_all("g++", emulate, emulated, tmp_path)
     objects += compile_all("g++", ["-O1"], [*(set(LIBRARY) - set(emulated)), PROGRAM], tmp_path)
     run("g++", *objects, "-o", tmp_path / "compare")
     assert_agree([tmp_path / "compare"], 8, ["avx512-vnni", "avx-vnni"])
+
+
+@on_x86
+def test_the_standard_cpp_that_msvc_gets(tmp_path):
+    need("g++")
+    if "avx2" not in native._core.instruction_sets():
+        pytest.skip("needs AVX2")
+    standard = ["-O1", "-mavx2", "-mavxvnni", "-DSANLITE_NO_EXTENSIONS", "-pedantic-errors", *WARNINGS]
+    run("g++", *compile_all("g++", standard, [*LIBRARY, PROGRAM], tmp_path), "-o", tmp_path / "compare")
+    assert_agree([tmp_path / "compare"], 6, ["avx2"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="borrows the headers of a Linux Python")
+@pytest.mark.parametrize("target", ["x86_64-windows-gnu", "x86_64-macos", "aarch64-macos"])
+def test_it_compiles_for_other_systems(tmp_path, monkeypatch, target):
+    """With Clang and each system's own C library. Nothing is linked or run."""
+    zig = Path(pytest.importorskip("ziglang").__file__).with_name("zig")
+    monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path))
+    flags = ["-target", target, "-O1", "-g0", "-DLONG_BIT=64", *WARNINGS, "-Wno-nullability-completeness"]
+    assert all(path.stat().st_size for path in compile_all(zig, flags, [*LIBRARY, MODULE], tmp_path, "c++"))
 
 
 @on_x86
