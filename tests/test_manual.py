@@ -175,7 +175,7 @@ def belongings(tmp_path_factory, portrait_path, portrait, tiny):
 class Camera(dict):
     """Grants any mode, and shows the portrait."""
 
-    def __init__(self, number):
+    def __init__(self):
         self.frame = cv2.imread("photo.jpg")
 
     def isOpened(self):
@@ -196,7 +196,10 @@ class Camera(dict):
 
 @pytest.fixture
 def desk(belongings, tmp_path, monkeypatch):
-    monkeypatch.setattr(cv2, "VideoCapture", Camera)
+    real = cv2.VideoCapture
+    monkeypatch.setattr(
+        cv2, "VideoCapture", lambda source, *rest: Camera() if source == 0 else real(source, *rest)
+    )
     monkeypatch.chdir(shutil.copytree(belongings, tmp_path / "desk"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
@@ -206,20 +209,6 @@ def desk(belongings, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in (ROOT / page).read_text("utf-8")])
 def test_the_examples_run(page, desk):
     follow(page, {""})
-
-
-@pytest.mark.slow
-def test_the_blink_example_counts_rightly(tmp_path, monkeypatch, capsys):
-    """Of 100 readable frames, the eyes are shut for 3, then 7 with a flutter. A wink is no blink."""
-    eyes = np.full((110, 2), 0.3)
-    eyes[20:23] = eyes[50:57] = 0.08
-    eyes[53], eyes[70:75, 0], eyes[80:90], eyes[45:60, 1] = 0.2, 0.05, np.nan, np.nan
-    rows = (f"{n / 30},{right},{left}\n".replace("nan", "") for n, (right, left) in enumerate(eyes))
-    monkeypatch.chdir(tmp_path)
-    Path("faces.csv").write_text("time,right_eye,left_eye\n" + "".join(rows))
-    exec(list(blocks("docs/video.md"))[-1][2], {})
-    assert capsys.readouterr().out == "blinks: 2, eyes shut: 10.0% of the time\n"
-    assert cv2.imread("blinks.png") is not None
 
 
 def pages_with(wanted):

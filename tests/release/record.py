@@ -1,22 +1,20 @@
-"""Records what the installed sanlite offers and writes, for the tests beside this file.
+"""Records a release's examples and what it writes, for the tests beside this file.
 
-Run it once for each release, with that release installed, and never edit what it wrote:
+Run it once for each release, in a checkout of that release, and never edit what it wrote:
 
-    python tests/release/record.py
+    python -m tests.release.record
 
 The photos are made from the included portrait. Their points are model-labelled, by san-tiny.
 """
 
 import dataclasses
-import importlib
-import inspect
 import json
 import os
 import pickle
+import re
 import shutil
 import sys
 import tempfile
-import textwrap
 from contextlib import suppress
 from pathlib import Path
 from unittest import mock
@@ -27,17 +25,9 @@ import numpy as np
 
 import sanlite
 from sanlite import Detector
+from sanlite.model.bundle import open_bundle, shipped, write_meta
 
-# Every public name of these counts. Of other modules, only what the package exports or the manual names.
-WHOLE_MODULES = ("bundle", "degrade", "evaluate", "image", "metrics", "schemes", "video")
-DOCUMENTED = {
-    "sanlite.assets": ["PORTRAIT"],
-    "sanlite.cli.main": ["main"],
-    "sanlite.export": ["add_graphs"],
-    "sanlite.formats": ["Annotation", "read_annotations"],
-    "sanlite.geometry": ["crop"],
-    "sanlite.train.factorise": [],
-}
+RELEASES = Path(__file__).resolve().parent
 PHOTO_TIME = 1_700_000_000  # a journal knows a photo by its size and time, and git keeps no times
 JOB = ["predict", "photos", "--model", "bundle", "--min-face", "40", "--workers", "1"]
 OUTPUTS = ("labels.jsonl", "labels.csv", "labels.json", "labels.xml")
@@ -70,103 +60,27 @@ STOPPED_RUN += ["--set", "model.stages=[{widths=[8], refine=false}]", "--set", "
 STOPPED_RUN += ["--set", "phase.0.steps=8", "--set", "export=false"]
 
 
-def parameters(function):
-    """Each parameter's name, its kind, and its default's repr if it has one."""
-    found = inspect.signature(function).parameters.values()
-    return [
-        [one.name, one.kind.name, None if one.default is one.empty else repr(one.default)] for one in found
-    ]
-
-
-def options(command):
-    """Each flag's or argument's count, need, default and choices."""
-    described = {}
-    for parameter in command.params:
-        default = parameter.to_info_dict()["default"]
-        names = parameter.opts + parameter.secondary_opts
-        if isinstance(parameter, click.Argument):  # known by place, not name
-            names = [f"argument {sum(name.startswith('argument') for name in described)}"]
-        for name in names:
-            described[name] = {
-                "values": 0 if getattr(parameter, "is_flag", False) else parameter.nargs,
-                "repeats": parameter.multiple,
-                "required": parameter.required,
-                "default": None if default is None else str(default),
-                "choices": list(getattr(parameter.type, "choices", ())),
-            }
-    return described
-
-
 def run(*arguments):
     from sanlite.cli.main import main
 
     main(list(arguments), standalone_mode=False)
 
 
-def _describe(path, thing):
-    """The thing and its public members, each with its parameters if it can be called."""
-    is_error = inspect.isclass(thing) and issubclass(thing, Exception)
-    plain = inspect.isroutine(thing) or (inspect.isclass(thing) and not is_error)
-    ours = getattr(thing, "__module__", "").startswith("sanlite")
-    yield path, parameters(thing) if plain and ours else None
-    if inspect.isclass(thing) and ours:
-        fields = (
-            {field.name for field in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else ()
-        )
-        for name in vars(thing):
-            if not name.startswith("_") and name not in fields:  # the constructor shows the fields
-                yield from _describe(f"{path}.{name}", getattr(thing, name))
+def _examples(checkout):
+    """The manual's blocks of code, under the name of each page. The benchmarks' are no programs of users."""
+    for pattern in ("README.md", "docs/*.md", "sanlite/**/README.md", "models/**/README.md"):
+        for page in sorted(checkout.glob(pattern)):
+            blocks = re.findall(r"^ *```.*?^ *```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+            if blocks and page.name != "benchmarks.md":
+                yield "\n\n".join([f"<!-- {page.relative_to(checkout).as_posix()} -->", *blocks]) + "\n"
 
 
-def _names():
-    wanted = {"sanlite": ["__version__", *sanlite.__all__], **DOCUMENTED}
-    for name in sanlite.__all__:
-        wanted.setdefault(getattr(sanlite, name).__module__, []).append(name)
-    for name in WHOLE_MODULES:
-        module = importlib.import_module(f"sanlite.{name}")
-        source = "\n" + inspect.getsource(module)
-        starts = ("\ndef {}(", "\nclass {}:", "\nclass {}(", "\n{} =", "\n{}:")
-        wanted[module.__name__] = [
-            one
-            for one in vars(module)
-            if one[0] != "_" and any(start.format(one) in source for start in starts)
-        ]
-    return {
-        module: dict(
-            entry
-            for name in names
-            for entry in _describe(name, getattr(importlib.import_module(module), name))
-        )
-        for module, names in wanted.items()
-    }
-
-
-def _surface():
-    loaded = [name for name, value in vars(sanlite).items() if inspect.ismodule(value)]
-    from sanlite.cli.main import main
-    from sanlite.model.bundle import open_bundle, shipped
-
-    context, names = click.Context(main), _names()
+def _models():
     bundles = {name: open_bundle(name) for name in shipped()}
     return {
-        "names": names,
-        "loaded with the package": [name for name in loaded if f"sanlite.{name}" in names],
-        "exported": sanlite.__all__,
-        "commands": {name: options(main.get_command(context, name)) for name in main.list_commands(context)},
-        "recipes": sorted(path.stem for path in Path(sanlite.__file__).parent.glob("train/recipes/*.toml")),
-        "models": {
-            name: {"digest": bundle.digest, "weights": bundle.meta["files"]["weights.safetensors"]}
-            for name, bundle in bundles.items()
-        },
+        name: {"digest": bundle.digest, "weights": bundle.files["weights.safetensors"]}
+        for name, bundle in bundles.items()
     }
-
-
-def _json(value, depth):
-    """A line for each name and flag."""
-    if not (depth and value and isinstance(value, dict)):
-        return json.dumps(value)
-    lines = ",\n".join(f"{json.dumps(key)}: {_json(item, depth - 1)}" for key, item in value.items())
-    return "{\n" + textwrap.indent(lines, " ") + "\n}"
 
 
 def _photos():
@@ -198,7 +112,6 @@ def _stop(owner, method, calls, arguments):
 def _files():
     from sanlite.formats import read_annotations
     from sanlite.jobs.journal import Journal
-    from sanlite.model.bundle import open_bundle, write_meta
     from sanlite.train.landmarks import LandmarkTask
 
     _photos()
@@ -226,13 +139,37 @@ def _files():
     Path("detector.pickle").write_bytes(pickle.dumps(detector))
     Path("faces.pickle").write_bytes(pickle.dumps(dataclasses.replace(faces, ids=np.array([7]))))
 
+    described = faces.in_scheme(dataclasses.replace(faces.scheme, name="custom"))
+    values = described, sanlite.readings(faces), face, sanlite.InputError("a message")
+    Path("values.pickle").write_bytes(pickle.dumps(values))
+
+
+def _built():
+    """A built folder, with a small finder of one step. Text stands for the engines, which are large."""
+    from sanlite.backends.tensorrt.specs import EngineSpec
+
+    x0, y0, x1, y1 = np.round(json.loads(Path("bundle.json").read_text())["box"]).astype(int)
+    with tempfile.TemporaryDirectory() as data:
+        shutil.copytree("photos", f"{data}/photos")
+        Path(data, "scenes.txt").write_text(
+            "".join(f"photos/{n}.jpg\n1\n{x0} {y0} {x1 - x0} {y1 - y0}\n" for n in range(6))
+        )
+        settings = ["model.widths=[16,16,16]", "batch=2", "validations=1", "phase=[{steps=1,rate=1e-6}]"]
+        settings += ["sources={portraits=['photos']}", "options.scenes=scenes.txt"]
+        finder = f"{data}/finder"
+        run("train", "finder", "--data", data, "--out", finder, *(f"--set={one}" for one in settings))
+        with mock.patch.object(EngineSpec, "build", lambda spec, *_: f"the {spec.role} engine".encode()):
+            run("build", "bundle", "--finder", finder, "--precision", "fp16", "--out", "built")
+
 
 if __name__ == "__main__":
-    folder = Path(__file__).resolve().parent / sanlite.__version__
+    folder = RELEASES / sanlite.__version__
     if folder.exists():
         sys.exit(f"{folder} exists, and a release is recorded only once")
     with tempfile.TemporaryDirectory() as scratch:  # a journal records its photos' whole paths
         os.chdir(scratch)
-        Path("surface.json").write_text(_json(_surface(), depth=3) + "\n")
+        Path("examples.md").write_text("\n".join(_examples(RELEASES.parents[1])), "utf-8")
+        Path("models.json").write_text(json.dumps(_models(), indent=1) + "\n")
         _files()
+        _built()
         shutil.copytree(scratch, folder)
