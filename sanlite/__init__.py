@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from sanlite.analysis.alignment import align
 from sanlite.analysis.camera import camera_matrix, head_transform
 from sanlite.analysis.draw import draw
+from sanlite.analysis.events import Event, Events
 from sanlite.analysis.expressions import expressions, gaze, points_3d
 from sanlite.analysis.measures import eye_openness, five_points, mouth_openness, regions
 from sanlite.analysis.pose import head_pose
@@ -24,6 +25,8 @@ __all__ = [
     "BackendError",
     "BundleError",
     "Detector",
+    "Event",
+    "Events",
     "Faces",
     "InputError",
     "Readings",

@@ -17,7 +17,7 @@ hiddenimports = [
     ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted(_PACKAGE.rglob("*.py"))
     if path.parent.name != "pyinstaller"
-] + ["sanlite.backends.native._core"]
+] + ["sanlite.backends.native._core", "av", "pillow_heif"]
 # The extras weigh gigabytes. An app that imports one itself still gets it.
 excludedimports = [
     *("cuda", "pycuda", "tensorrt", "tensorrt_rtx"),
