@@ -25,7 +25,7 @@ _LEAST_CHANGE = 6**2
 _ABRUPT = 2.5  # times the usual change
 _ALWAYS_ABRUPT = 40**2  # so that a run of cuts never becomes usual
 
-_SAME_PERSON = 0.7  # by `likeness`. Of pairs of validation faces, 99% have under 0.65.
+_SAME_PERSON = 0.72  # by `likeness`. Of pairs of validation faces, 99% have less.
 _SAME_ROOM = 0.65
 _NEW_LIGHT = 1.25  # the ratio of two frames' brightness
 _PAN = 0.2  # of the face's size
@@ -90,8 +90,9 @@ class Cuts:
     def _room(self, old: Look, thumbnail: np.ndarray) -> float:
         """The likeness of two thumbnails, away from the head."""
         across, down = apply(self._affine, _GRID).transpose(2, 0, 1)
-        away = np.hypot(across - old.face.x, down - old.face.y) > _HEAD.scale / 2 * old.face.height
-        return likeness(old.thumbnail, thumbnail, away)
+        away = np.hypot(across - old.face.x, down - old.face.y)
+        least = min(_HEAD.scale / 2 * old.face.height, np.median(away))  # a few cells would agree by chance
+        return likeness(old.thumbnail, thumbnail, away > least)
 
 
 def _cells(head: np.ndarray) -> np.ndarray:

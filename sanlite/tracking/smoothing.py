@@ -15,8 +15,9 @@ from sanlite.model.description import LandmarkModel
 MAX_DISTANCE = 0.024  # the mean distance from the raw points
 HELD = 0.9  # the share of a very small change that is held back
 LEAST_NOISE = 0.003  # of a point. Compressed video can stand quite still, and then twitch.
-# The change at which half as much is held back, in multiples of the noise.
-SHIFT, EYE, JAW, OTHER = 1.5, 2.5, 7.0, 3.5
+# A limit is the change at which half as much is held back, in multiples of the noise.
+SHIFT_LIMIT, OTHER_LIMIT = 1.75, 4.5
+LIMITS = {"pupils": 2.5, "eye upper": 2.5, "eye lower": 3.5, "jaw": 8.0}
 NOISE_RATE = 0.15  # a frame's share in the estimate of the noise
 MAX_SURPRISE = 4.0  # it counts for at most this many times the variance so far, as it may show a sudden move
 
@@ -30,9 +31,7 @@ class Parts(NamedTuple):
     eyes: tuple[int, int] | None
     inner: np.ndarray  # (K,) weights that give the mean of the points, without the jaw, which is noisier
     index: np.ndarray  # (2K,) the part of each x and y
-    means: (
-        np.ndarray
-    )  # (parts, 2K) from squares to each part's mean, over the square of its EYE, JAW or OTHER
+    means: np.ndarray  # (parts, 2K) from squares to each part's mean, over the square of its limit
 
 
 def parts_of(model: LandmarkModel) -> Parts:
@@ -47,9 +46,7 @@ def parts_of(model: LandmarkModel) -> Parts:
                 names[point] = "pupils" if region.endswith("_pupil") else region
     parts, index, sizes = np.unique(names, return_inverse=True, return_counts=True)
     members = np.eye(len(parts))[:, index]
-    limits = [
-        JAW if part == "jaw" else EYE if "_eye" in part or part == "pupils" else OTHER for part in parts
-    ]
+    limits = [LIMITS.get(part.removeprefix("right_").removeprefix("left_"), OTHER_LIMIT) for part in parts]
     means = members / (sizes * np.square(limits))[:, None]
     inner = (parts != "jaw")[index] | (len(parts) == 1)
     weights = (inner / inner.sum()).astype(np.complex64)
@@ -77,7 +74,7 @@ class Smoother:
         flat = held.view(np.float32)
         squares = means.dot(flat * flat)
         flat *= (HELD * variance**2 / (squares * squares + variance**2)).take(index)
-        held += shift * HELD / (1 + (abs(shift) ** 2 / (SHIFT**2 * variance)) ** 2)
+        held += shift * HELD / (1 + (abs(shift) ** 2 / (SHIFT_LIMIT**2 * variance)) ** 2)
 
         most = MAX_DISTANCE * unit
         if float(flat.dot(flat)) > len(raw) * most**2:  # a quick test, since the mean is at most the RMS
