@@ -17,7 +17,7 @@ HELD = 0.9  # the share of a very small change that is held back
 LEAST_NOISE = 0.003  # of a point. Compressed video can stand quite still, and then twitch.
 # A limit is the change at which half as much is held back, in multiples of the noise.
 SHIFT_LIMIT, OTHER_LIMIT = 1.75, 4.5
-LIMITS = {"pupils": 2.5, "eye upper": 2.5, "eye lower": 3.5, "jaw": 8.0}
+LIMITS = {"pupils": 2.5, "eye upper": 2.5, "eye lower": 3.5, "lips upper": 3.5, "lips lower": 3.5, "jaw": 8.0}
 NOISE_RATE = 0.15  # a frame's share in the estimate of the noise
 MAX_SURPRISE = 4.0  # it counts for at most this many times the variance so far, as it may show a sudden move
 
