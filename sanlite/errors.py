@@ -47,5 +47,5 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:  # OSError: the package is there but its libraries are not
-        cure = install.cure(module if module in install.EXTRAS else extra)
+        cure = install.cure(module if install.requirements(module) else extra)
         raise BackendError(f"cannot import {module} ({error}); {cure}") from error

@@ -1,31 +1,42 @@
-"""`sanlite track`: faces with ids from a video, as JSON Lines or CSV, and an annotated video."""
+"""`sanlite track`: faces with ids from videos, as JSON Lines or CSV, with events and annotated videos."""
 
 import itertools
+import math
 import os
+import re
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 import click
 import cv2
+import numpy as np
 from tqdm import tqdm
 
+import sanlite
 from sanlite.analysis.draw import draw
-from sanlite.cli.options import claim_output, detector_options, width_and_height
-from sanlite.cli.signals import on_stop
+from sanlite.analysis.events import Events
+from sanlite.cli.options import claim_output, detector_options, values_options, width_and_height
+from sanlite.cli.signals import Stopped, on_stop
 from sanlite.detector import Detector
-from sanlite.errors import InputError
-from sanlite.files import atomic
+from sanlite.errors import InputError, SanliteError, redact
+from sanlite.files import claim
 from sanlite.tracking.region import check_region
-from sanlite.tracking.results import CsvWriter, JsonLinesWriter
+from sanlite.tracking.results import EVENTS_HEADER, Csv, JsonLines, event_lines
+from sanlite.tracking.tables import Job, table_of_one
 from sanlite.tracking.tracker import KEEP, Tracker
-from sanlite.tracking.video import ENCODERS, RECONNECT, VideoReader, codec_for, video_writer
-from sanlite.tracking.video.sources import identify
+from sanlite.tracking.video.durable import Lines
+from sanlite.tracking.video.reader import RECONNECT, VideoReader
+from sanlite.tracking.video.sources import find_videos, identify
+from sanlite.tracking.video.writer import ENCODERS, encoder_for, video_writer
 
 _HANGUP = 1  # SIGHUP, which Windows has no name for
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _RESULTS = ("", ".jsonl", ".ndjson", ".csv")
+_SAME_ROWS = ("out", "overwrite", "model", "threads")  # options that may change when a job is resumed
 
 
 def _corners(text: str) -> tuple[float, ...]:
@@ -35,10 +46,23 @@ def _corners(text: str) -> tuple[float, ...]:
         raise click.BadParameter(f"{text!r} is not X0,Y0,X1,Y1 in pixels, such as 160,0,480,360") from None
 
 
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"([0-9]+:){0,2}([0-9]+\.?[0-9]*|\.[0-9]+)", text):
+        raise click.BadParameter(f"{text!r} is not a time, such as 90, 1:30 or 0:01:30.5")
+    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(text.split(":"))))
+
+
 @click.command()
-@click.argument("source")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--out", type=_FILE, help="Write here, not to standard output: JSON Lines, or a .csv table.")
-@click.option("--draw", "drawing", type=_FILE, help=f"Write an annotated video: {', '.join(ENCODERS)}.")
+@click.option("--events", type=_FILE, help="Write blinks, shut eyes, yawns and looks away to this .csv.")
+@click.option(
+    "--draw",
+    "drawing",
+    type=click.Path(path_type=Path),
+    help=f"Write an annotated video: {', '.join(ENCODERS)}. For several videos, a folder.",
+)
+@values_options
 @click.option("--colour", type=click.Choice(["region", "score"]), default="region", help="For --draw.")
 @click.option("--readings", is_flag=True, help="Add head pose and openness to the JSON Lines and to --draw.")
 @click.option("--keep", type=click.Choice(KEEP), default="first", help="Which faces stay, with --max-faces.")
@@ -51,6 +75,8 @@ def _corners(text: str) -> tuple[float, ...]:
     help="Time between searches for new faces.",
 )
 @click.option("--smooth/--no-smooth", default=True, help="Steady the points over time.")
+@click.option("--start", type=_seconds, default="0", metavar="TIME", help="Begin here: seconds, or [H:]M:S.")
+@click.option("--stop", type=_seconds, metavar="TIME", help="End just before this time.")
 @click.option("--max-frames", type=click.IntRange(min=1), metavar="N", help="Stop after N frames.")
 @click.option(
     "--live/--no-live",
@@ -68,91 +94,174 @@ def _corners(text: str) -> tuple[float, ...]:
 @click.option("--camera-rate", type=float, metavar="FPS", help="Ask a camera for this.")
 @click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 @detector_options
-def command(
-    source: str,
-    out: Path | None,
-    drawing: Path | None,
-    colour: str,
-    readings: bool,
-    keep: str,
-    region: tuple[float, ...] | None,
-    find_every: float,
-    smooth: bool,
-    max_frames: int | None,
-    live: bool | None,
-    reconnect: float,
-    camera_size: tuple[int, int] | None,
-    camera_rate: float | None,
-    overwrite: bool,
-    settings: dict[str, Any],
-) -> None:
+def command(sources: tuple[str, ...], settings: dict[str, Any], **chosen: Any) -> None:
     """Follow faces through SOURCE: a file, - for a pipe, a camera's number, a URL or a GStreamer pipeline.
 
     Writes a JSON line for each frame, or a CSV row for each face. Ctrl-C stops it and keeps what is done.
+    Several files or folders go into one --out, and running the command again skips those that are done.
     """
-    if keep == "largest" and settings.get("max_faces") is None:
-        raise InputError("--keep largest chooses among faces, so say how many to keep, as with --max-faces 1")
-    _claim_outputs(source, out, drawing, overwrite)
+    options = SimpleNamespace(**chosen)
+    several = len(sources) > 1 or os.path.isdir(sources[0])
+    videos = find_videos(sources, options.drawing) if several else list(sources)
+    _check(options, settings, several)
+    inputs = videos if several else identify(sources[0]).files()
+    for path in filter(None, (options.out, options.events)):
+        claim_output(path, options.overwrite or bool(several and options.out), inputs)  # or the Job decides
+    if options.drawing and not several:
+        claim_output(options.drawing, options.overwrite, inputs)
     _quieten_opencv()
-    signals: list[int] = []
-    damage = None
-    with ExitStack() as stack:
-        reader = stack.enter_context(VideoReader(source, live, reconnect, camera_size, camera_rate))
-        detector = stack.enter_context(Detector(**settings))
+
+    with Detector(**settings) as detector, ExitStack() as stack:
+        run = _Run(detector, options)
+        headers = {options.out: run.form.header, options.events: EVENTS_HEADER}
+        headers.pop(None, None)
+        job = None
+        if several and options.out:
+            used = {key: value for key, value in (chosen | settings).items() if key not in _SAME_ROWS}
+            used |= {"model": detector.bundle.digest, "release": sanlite.__version__}
+            job = Job(headers, used, options.overwrite)
+        outcomes = [job.outcome(video) if job else None for video in videos]
+        tables = stack.enter_context(job.tables()) if job else []
+        tables = tables or [stack.enter_context(table_of_one(*one)) for one in headers.items()]
+        run.rows, run.events = tables[0] if options.out else None, tables[-1] if options.events else None
+        faults = run.each(videos, outcomes, job) if several else [run.one(sources[0], options.drawing)]
+
+    if run.signals:
+        raise Stopped(run.signals[0])
+    if any(faults):
+        failed = sum(map(bool, faults))
+        raise InputError(
+            f"{failed} of {len(videos)} videos could not be read whole" if several else faults[0]
+        )
+
+
+class _Run:
+    """Tracks sources into the outputs."""
+
+    rows: Lines | None  # None for standard output
+    events: Lines | None
+
+    def __init__(self, detector: Detector, options: SimpleNamespace) -> None:
+        self._detector, self._options = detector, options
+        self.signals: list[int] = []
         detector.warmup()
-        tracker = Tracker(detector, smooth, find_every, keep=keep, region=region)
-        frames = iter(reader)
-        first = next(frames)
+        form = Csv if options.out and options.out.suffix.lower() == ".csv" else JsonLines
+        extras = ("readings",) * options.readings + options.extras
+        self.form = form(detector.predict(np.zeros((1, 1, 3), np.uint8)), extras, options.field_of_view)
+        self._new_tracker()  # its settings are refused before any output is touched
 
-        def stop(number: int) -> None:
-            signals.append(number)
-            reader.stop()
+    def _new_tracker(self) -> Tracker:
+        options = self._options
+        return Tracker(
+            self._detector, options.smooth, options.find_every, keep=options.keep, region=options.region
+        )
 
-        # From here a signal ends the loop between two frames. Until now it stopped everything at once.
-        stack.enter_context(on_stop(stop))
-        lines, to_terminal = sys.stdout, sys.stdout.isatty()
-        write_frame = stack.enter_context(video_writer(drawing, reader.rate)) if drawing else None
-        if out:
-            lines = stack.enter_context(stack.enter_context(atomic(out)).open("w", encoding="utf-8"))
-        if out and out.suffix.lower() == ".csv":
-            results: CsvWriter | JsonLinesWriter = CsvWriter(lines, detector.bundle.landmarks.scheme.count)
-        else:
-            results = JsonLinesWriter(lines, readings)
-        total = min(filter(None, (reader.length, max_frames)), default=None)
-        progress = stack.enter_context(tqdm(total=total, unit="frame", disable=None, leave=False))
+    def each(self, videos: Sequence[str], outcomes: Sequence[str | None], job: Job | None) -> list[str]:
+        """Track the videos that have no outcome yet, and return what was wrong with each."""
+        folder, faults = self._options.drawing, []
+        root = os.path.commonpath([os.path.abspath(Path(video).parent) for video in videos]) if folder else ""
+        if done := sum(outcome is not None for outcome in outcomes):
+            click.echo(f"skipping {done} of {len(videos)} videos, which are done", err=True)
+        for video, fault in zip(videos, outcomes, strict=True):
+            if fault is None:
+                with ExitStack() as stack:
+                    drawing = folder and folder / os.path.relpath(video, root)
+                    if drawing and drawing.suffix.lower() not in ENCODERS:
+                        drawing = drawing.with_name(f"{drawing.name}.mp4")
+                    if drawing:
+                        stack.enter_context(claim(drawing, self._options.overwrite, videos))
+                    try:
+                        fault = self.one(video, drawing, f"{video}: ", resumable=bool(job))
+                    except InputError as error:  # it gave no row, so the next run tries it again
+                        fault = str(error)
+                    else:
+                        if job:
+                            job.add(video, fault)
+            if fault:
+                click.echo(f"Error: {fault}", err=True)
+            faults.append(fault)
+            if self.signals:
+                break
+        return faults
 
-        done, ids = 0, 0
-        try:
-            for seconds, frame in itertools.islice(itertools.chain([first], frames), max_frames):
-                faces = tracker.update(frame, seconds)
-                if write_frame:
-                    write_frame(draw(frame, faces, colour, readings), seconds, reader.duration)
-                results.write(done, seconds, faces)
-                done += 1
-                if faces.ids is not None:
-                    ids = max(ids, faces.ids.max(initial=-1) + 1)
-                progress.update()
-        except InputError as error:
-            if not done:
-                raise
-            damage = error  # the frames that could be read are worth keeping
-        except OSError:
-            if out or not (signals or to_terminal):
-                raise
-            # A closed terminal fails a write before a shell passes its SIGHUP on. The drawing is still whole.
-            signals.append(_HANGUP)
-            _discard(lines)
+    def one(self, source: str, drawing: Path | None, label: str = "", resumable: bool = False) -> str:
+        """Track a source, and return what cut it short, if anything. Raises if no frame could be done."""
+        options, tracker, events = self._options, self._new_tracker(), Events()
+        camera = options.camera_size, options.camera_rate
+        done, ids, fault, to_terminal = 0, set(), "", sys.stdout.isatty()
+        with ExitStack() as stack:
+            reader = VideoReader(source, options.live, options.reconnect, *camera, True, options.start)
+            stack.enter_context(reader)
+            frames = iter(reader)
+            first = next(frames)
+
+            def stop(number: int) -> None:
+                self.signals.append(number)
+                reader.stop()
+
+            # From here a signal ends the loop between two frames. Until now it stopped everything at once.
+            stack.enter_context(on_stop(stop))
+            write_frame = stack.enter_context(video_writer(drawing, reader.rate)) if drawing else None
+            ends = reader.length or math.inf, (options.stop or math.inf) * reader.rate
+            total = min(min(ends) - reader.skipped, options.max_frames or math.inf)
+            bar = tqdm(
+                total=round(total) if total < math.inf else None, unit="frame", disable=None, leave=False
+            )
+            stack.enter_context(bar)
+            try:
+                for seconds, frame in itertools.islice(itertools.chain([first], frames), options.max_frames):
+                    if options.stop and seconds >= options.stop - 1e-6:
+                        break
+                    faces, (height, width, _) = tracker.update(frame, seconds), frame.shape
+                    ended = events.update(faces, seconds) if self.events else []
+                    self._write(
+                        self.form.lines(reader.name, reader.skipped + done, seconds, width, height, faces)
+                    )
+                    done += 1
+                    ids.update(() if faces.ids is None else faces.ids.tolist())
+                    if self.events and ended:
+                        self.events.write(event_lines(reader.name, ended))
+                    if write_frame:
+                        drawn = draw(reader.bgr(), faces, options.colour, options.readings)
+                        try:
+                            write_frame(drawn, seconds, reader.duration)
+                        except SanliteError as error:  # the rows matter more; closing it raises this again
+                            click.echo(f"{error}. The tracking goes on.", err=True)
+                            write_frame = None
+                    bar.update()
+                else:
+                    fault = f"{reader.name} broke off" if reader.lost else ""
+            except InputError as error:
+                if not done:
+                    raise
+                fault = str(error)  # the frames that could be read are worth keeping
+            except OSError:
+                if options.out or not (self.signals or to_terminal):
+                    raise
+                # A closed terminal fails a write before a shell passes its SIGHUP on.
+                self.signals.append(_HANGUP)
+                _discard(sys.stdout)
+            if self.events:
+                self.events.write(event_lines(reader.name, events.finish()))
+            if self.signals and resumable:  # the next run does this video again, so it takes no final name
+                click.echo(f"stopped in {source}; run the command again to go on", err=True)
+                raise Stopped(self.signals[0])
+
         dropped = f", dropped: {reader.dropped}" if reader.live else ""
+        if fault and not self.signals:
+            return f"{fault}. The {done} frames that could be read are written{dropped}"
+        summary = f"{label}{'stopped after ' if self.signals else ''}{done} frames, faces seen: {len(ids)}"
+        try:
+            click.echo(summary + dropped, err=True)
+        except OSError:  # after SIGHUP there is no terminal
+            _discard(sys.stderr)
+        return ""
 
-    if damage and not signals:
-        raise InputError(f"{damage}. The {done} frames that could be read are written{dropped}")
-    summary = f"{'stopped after ' if signals else ''}{done} frames, faces seen: {ids}{dropped}"
-    try:
-        click.echo(summary, err=True)
-    except OSError:  # after SIGHUP there is no terminal
-        _discard(sys.stderr)
-    if signals:
-        sys.exit(128 + signals[0])
+    def _write(self, lines: str) -> None:
+        if self.rows:
+            self.rows.write(lines)
+        else:
+            print(lines, end="", flush=True)
 
 
 def _discard(stream: TextIO) -> None:
@@ -160,17 +269,28 @@ def _discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _claim_outputs(source: str, out: Path | None, drawing: Path | None, overwrite: bool) -> None:
-    if out and drawing and out.resolve() == drawing.resolve():
-        raise InputError(f"--out and --draw both name {out}")
-    for path in filter(None, (out, drawing)):
-        claim_output(path, overwrite, identify(source).files())
+def _check(options: SimpleNamespace, settings: dict[str, Any], several: bool) -> None:
+    out, events, drawing = options.out, options.events, options.drawing
+    if options.keep == "largest" and settings.get("max_faces") is None:
+        raise InputError("--keep largest chooses among faces, so say how many to keep, as with --max-faces 1")
+    if options.stop is not None and options.stop <= options.start:
+        raise InputError("--stop must come after --start")
+    named = [
+        (flag, path) for flag, path in (("--out", out), ("--events", events), ("--draw", drawing)) if path
+    ]
+    for (flag, path), (other_flag, other) in itertools.combinations(named, 2):
+        if path.resolve() == other.resolve():
+            raise InputError(f"{flag} and {other_flag} both name {redact(path)}")
     if out and out.suffix.lower() not in _RESULTS:
         raise InputError(
-            f"--out writes text, so name it .jsonl or .csv, not {out.name}; --draw writes a video"
+            f"--out writes text, so name it .jsonl or .csv, not {redact(out)}; --draw writes a video"
         )
-    if drawing:
-        codec_for(drawing)
+    if events and events.suffix.lower() != ".csv":
+        raise InputError(f"--events writes a table, so name it .csv, not {redact(events)}")
+    if drawing and not several:
+        encoder_for(drawing)
+    elif drawing and drawing.suffix.lower() in ENCODERS:
+        raise InputError(f"several videos are drawn into a folder, so give --draw one, not {redact(drawing)}")
 
 
 def _quieten_opencv() -> None:

@@ -1,61 +1,68 @@
-"""A video's faces as text, written frame by frame: JSON Lines, or CSV with a row for each face."""
+"""A video's faces and events as lines of text: JSON Lines, or CSV with a row for each face."""
 
-import math
-from typing import TextIO
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from sanlite.analysis.readings import Readings, readings
+import numpy as np
+
+from sanlite.analysis.camera import camera_matrix
+from sanlite.analysis.events import Event
+from sanlite.analysis.values import named_values, to_json
 from sanlite.faces import Faces
-from sanlite.formats.record import compact_json, face_records
 
-# Never three decimals: spreadsheets in many languages read 1.234 as a whole number.
-_DECIMALS = {"yaw": 2, "pitch": 2, "roll": 2, "right_eye": 4, "left_eye": 4, "mouth": 4}
-_BOX = ("box_x0", "box_y0", "box_x1", "box_y1")
+EVENTS_HEADER = "source,id,kind,start,end\n"
+_FIRST = ("confidence", "box", "readings", "points")
 
 
-class JsonLinesWriter:
+class JsonLines:
     """A line for each frame."""
 
-    def __init__(self, stream: TextIO, with_readings: bool) -> None:
-        self._stream, self._with_readings = stream, with_readings
+    def __init__(self, nobody: Faces, extras: Sequence[str], field_of_view: float) -> None:
+        """`nobody` is the model's empty Faces. Extras that the model cannot give are refused now."""
+        self._extras, self._field_of_view = extras, field_of_view
+        named_values(nobody, extras, self._camera(1, 1))
+        self.header = ""
 
-    def write(self, frame: int, seconds: float, faces: Faces) -> None:
-        records = face_records(faces)
-        if self._with_readings:
-            for record, values in zip(records, _rounded_readings(faces), strict=True):
-                record |= values
-        line = compact_json({"frame": frame, "time": round(seconds, 4), "faces": records})
-        print(line, file=self._stream, flush=True)
+    def _camera(self, width: int, height: int) -> np.ndarray | None:
+        return camera_matrix(width, height, self._field_of_view) if "position" in self._extras else None
+
+    def lines(self, source: str, frame: int, seconds: float, width: int, height: int, faces: Faces) -> str:
+        found = to_json(faces, *self._extras, camera=self._camera(width, height))
+        where = f'"source":{json.dumps(source)},"width":{width},"height":{height}'
+        return f'{{"frame":{frame},"time":{round(seconds, 4)},"faces":{found},{where}}}\n'
 
 
-class CsvWriter:
-    """A row for each face in each frame, and one with only `frame` and `time` for a frame with none."""
+class Csv(JsonLines):
+    """A row for each face in each frame. A frame with none has a row too, whose face's cells are empty."""
 
-    def __init__(self, stream: TextIO, points: int) -> None:
-        header = ["frame", "time", "id", "confidence", *_BOX, *Readings._fields]
-        header += [f"{axis}{index}" for index in range(points) for axis in "xy"]
-        self._stream, self._no_face, self._points = stream, "," * (len(header) - 2), ",%.2f" * (2 * points)
-        print(",".join(header), file=stream)
+    def __init__(self, nobody: Faces, extras: Sequence[str], field_of_view: float) -> None:
+        super().__init__(nobody, [one for one in extras if one not in _FIRST], field_of_view)
+        first, more = (named_values(nobody, one, self._camera(1, 1)).names for one in (_FIRST, self._extras))
+        self.header = ",".join(["frame", "time", "id", *first, "source", "width", "height", *more]) + "\n"
+        self._nobody = "", "," * (len(first) - 1), "," * len(more)
 
-    def write(self, frame: int, seconds: float, faces: Faces) -> None:
+    def lines(self, source: str, frame: int, seconds: float, width: int, height: int, faces: Faces) -> str:
         assert faces.ids is not None
-        rows = []
-        for row, values in enumerate(_rounded_readings(faces)):
-            cells = [f",{faces.ids[row]},{faces.confidence[row]:.4f}"]
-            cells += [f"{value:.2f}" for value in faces.boxes[row].tolist()]
-            cells += [
-                "" if value is None else f"{value:.{_DECIMALS[name]}f}" for name, value in values.items()
+        more = [""] * len(faces)
+        if self._extras:
+            more = [
+                f",{row}" for row in named_values(faces, self._extras, self._camera(width, height)).cells()
             ]
-            rows.append(",".join(cells) + self._points % tuple(faces.points[row].ravel().tolist()))
-        self._stream.writelines(f"{frame},{seconds:.4f}{row}\n" for row in rows or [self._no_face])
-        self._stream.flush()
+        rows = list(zip(faces.ids.tolist(), named_values(faces, _FIRST).cells(), more, strict=True))
+        when, where = f"{frame},{seconds:.4f}", f"{_cell(source)},{width},{height}"
+        return "".join(
+            f"{when},{face},{first},{where}{more}\n" for face, first, more in rows or [self._nobody]
+        )
 
 
-def _rounded_readings(faces: Faces) -> list[dict[str, float | None]]:
-    """Each face's readings by name, with None for one that should not be believed."""
-    return [
-        {
-            name: None if math.isnan(value) else round(value, _DECIMALS[name])
-            for name, value in zip(Readings._fields, values, strict=True)
-        }
-        for values in zip(*(column.tolist() for column in readings(faces)), strict=True)
-    ]
+def event_lines(source: str, events: Iterable[Event]) -> str:
+    return "".join(f"{_cell(source)},{one.id},{one.kind},{one.start:.4f},{one.end:.4f}\n" for one in events)
+
+
+@lru_cache(maxsize=1)
+def _cell(name: str) -> str:
+    # "./" names the same file, and keeps a spreadsheet from running the name as a formula.
+    name = "./" + name if re.match(r"[=+\-@\s]", name) else name
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[,"\r\n]', name) else name

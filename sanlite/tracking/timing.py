@@ -21,7 +21,7 @@ def measure_tracking(detector: Detector, source: str, seconds: float) -> dict[st
     faces, spent, again = 0, 0.0, identify(source).kind == "file"
     while not times or (again and (spent < seconds or len(times) < FEWEST_FRAMES)):
         tracker = Tracker(detector)
-        with VideoReader(source, reconnect=0) as reader:
+        with VideoReader(source, reconnect=0, planes=True) as reader:
             last = time.perf_counter()
             for timestamp, frame in reader:
                 begun = time.perf_counter()

@@ -120,3 +120,14 @@ def test_each_millisecond_goes_to_one_stage(monkeypatch, apart, wanted):
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     stages = bench.stages(backend, lambda: (backend.peaks(), backend.locate(2), spend(32)), 0)
     assert stages == pytest.approx(wanted) and not vars(backend)
+
+
+def test_models_and_threads_get_rows_that_name_them():
+    arguments = "--model", "san", "--threads", 2
+    record = json.loads(run(*arguments, "--out", "-").stdout)
+    timed = [(row["model"], row["threads"]) for row in record["rows"]]
+    assert timed == [("san-tiny", 1), ("san-tiny", 2), ("san", 1), ("san", 2)] and "model" not in record
+    header, _, *rows = (
+        [cell.strip() for cell in line.split("|")] for line in run(*arguments).stdout.splitlines()
+    )
+    assert [(row[header.index("model")], int(row[header.index("threads")])) for row in rows] == timed

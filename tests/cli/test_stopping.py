@@ -1,4 +1,7 @@
-"""Every command that writes has its output to itself, and leaves no hidden file however it is stopped."""
+"""Every command that writes has its output to itself, and leaves no hidden file however it is stopped.
+
+`track` keeps what a kill leaves, and is in test_track_outputs.py.
+"""
 
 import os
 import signal
@@ -20,7 +23,6 @@ TOY = "sources={mine=['photos']}", "model.landmarks=68", "batch=2", "phase.0.ste
 COMMANDS = {
     "predict": f"predict photos --out out/a.jsonl --draw out/drawn {TINY}",
     "pts": f"predict photos --out out --format pts {TINY}",
-    "track": f"track video.avi --out out/a.jsonl --draw out/a.avi {TINY}",
     "export": "export san-tiny --out out --precision fp32",
     "train": "train fine-tune --data . --out out --device cpu --set " + " --set ".join(TOY),
     "styles": "styles photos --out out --style gray",
@@ -47,12 +49,9 @@ def inputs(tmp_path, monkeypatch, portrait, tiny):
     monkeypatch.chdir(tmp_path)
     os.mkdir("photos")
     picture = portrait[:256, 100:356].copy()
-    video = cv2.VideoWriter("video.avi", cv2.VideoWriter.fourcc(*"MJPG"), 10, (256, 256))
     for name in "abc":
         cv2.imwrite(f"photos/{name}.jpg", picture)
         write_pts(f"photos/{name}.pts", tiny.predict(picture).points[0])
-        video.write(picture)
-    video.release()
 
 
 def paused(name):

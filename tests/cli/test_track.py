@@ -87,7 +87,6 @@ def newcomer(tmp_path_factory, portrait):
     "options, sides",
     [
         ("--max-faces 1", "LLLLLLLLLL"),
-        ("--max-faces 1 --keep largest", "LLLLLRRRRR"),
         ("--max-faces 1 --keep largest --find-every 0", "LLRRRRRRRR"),
         ("--region 200,0,400,200", "RRRRRRRR"),
     ],

@@ -6,6 +6,8 @@ import av
 import numpy as np
 
 OPTIONS = {"libx264": {"preset": "veryfast"}, "libvpx": {"deadline": "realtime", "cpu-used": "8", "b": "2M"}}
+CLUSTERS = {"cluster_time_limit": "200"}
+LAYOUTS = {".mp4": {"movflags": "+faststart"}, ".mkv": CLUSTERS, ".webm": CLUSTERS}
 
 
 def noise(count):
@@ -13,13 +15,23 @@ def noise(count):
 
 
 def encode(
-    path, frames, codec="libx264", times=None, sound=0, keyframes=10, pixel_shape=1, mirrored_turn=None
+    path,
+    frames,
+    codec="libx264",
+    times=None,
+    sound=0,
+    keyframes=10,
+    pixel_shape=1,
+    mirrored_turn=None,
+    title=None,
+    **more,
 ):
     """At 25 frames a second, or at `times`. `sound` is the seconds of a silent track."""
-    options = {"movflags": "+faststart", "cluster_time_limit": "200"}
-    with av.open(str(path), "w", container_options=options) as container:
+    with av.open(str(path), "w", container_options=LAYOUTS.get(path.suffix)) as container:
+        if title:
+            container.metadata["title"] = title
         if len(frames):
-            picture = container.add_stream(codec, 25, {**OPTIONS.get(codec, {}), "g": str(keyframes)})
+            picture = container.add_stream(codec, 25, {**OPTIONS.get(codec, {}), "g": str(keyframes), **more})
             picture.height, picture.width = frames[0].shape[:2]
             picture.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
             picture.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
@@ -37,6 +49,19 @@ def encode(
             container.mux(picture.encode(frame))
         if len(frames):
             container.mux(picture.encode())
+    return path
+
+
+def encode_frames(path, frames, codec, **layout):
+    """PyAV's frames at 25 a second, in their own pixel format and colours. `layout` is the container's."""
+    steady = {"preset": "ultrafast", "g": "10"} if codec == "libx264" else {}
+    with av.open(str(path), "w", container_options=layout) as container:
+        stream, first = container.add_stream(codec, 25, steady), frames[0]
+        stream.width, stream.height, stream.pix_fmt = first.width, first.height, first.format.name
+        for name in ("colorspace", "color_range", "color_trc", "color_primaries"):
+            setattr(stream.codec_context, name, getattr(first, name))
+        for frame in [*frames, None]:
+            container.mux(stream.encode(frame))
     return path
 
 

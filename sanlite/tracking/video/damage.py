@@ -4,7 +4,9 @@ A gap in time alone proves nothing, since a frame rate may vary. Nor does a pict
 stated length, since the sound may go on.
 """
 
+import os
 from collections import deque
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -12,6 +14,7 @@ from av.container import InputContainer
 _FRAMING = 256  # bytes; more than Matroska puts between two packets
 _NEAR = 1.0  # seconds by which decoding may reorder a packet
 _UNKNOWN_COUNT = 2**30  # what an AVI states if it was written to a pipe
+_SEGMENT, _VOID = 0x18538067, 0xEC  # Matroska's elements
 
 
 class Damage:
@@ -76,28 +79,55 @@ class Damage:
             at = 0.0 if self._first is None else max(0.0, self._last - self._first)
             self._span = (self._span[0] if self._span else at, at)
 
-    def verdict(self) -> str | None:
-        """After the last frame: what is wrong with the file, if anything."""
+    def verdict(self, size: int | None, path: str | None) -> str | None:
+        """After the last frame: what is wrong, if anything, with these `size` bytes, a file's at `path`."""
         if self._first is None:
             return None
-        if stated := self._unreached_end():
-            reached = self._last + self._step - self._first
+        reached = self._last + self._step - self._first
+        if stated := self._unreached_end(size or 0):
             return f"stops at {reached:.1f} s of {stated:.1f} s; it is cut off or damaged"
         if self._span:
             start, end = (f"{at:.1f}" for at in self._span)
             return f"is damaged at {start} s" if start == end else f"is damaged between {start} s and {end} s"
+        if path and self._format == "matroska":
+            with open(path, "rb") as file:
+                if not _is_finished_matroska(file):
+                    return f"stops at {reached:.1f} s; it is cut off, or its recorder did not finish it"
         return None
 
-    def _unreached_end(self) -> float | None:
+    def _unreached_end(self, size: int) -> float | None:
         """The stated length, if the file falls short of it. Other formats only estimate theirs."""
         stream, stated = self._stream, (self._container.duration or 0) / av.time_base
         if self._format == "mov":
-            size, index = self._container.size or 0, stream.index_entries
+            index = stream.index_entries
             last = index[len(index) - 1] if len(index) else None
             return stated if last and 0 < size < last.pos + last.size else None
         if self._format == "avi" and stream.time_base and stream.frames < _UNKNOWN_COUNT:
             stated = float(stream.frames * stream.time_base)
-        elif self._format not in ("matroska", "flv"):
+        elif self._format not in ("matroska", "flv", "rtsp"):
             return None
         # The last frame's own duration is not always stored.
         return stated if stated - self._reached > self._longest_step + 0.1 else None
+
+
+def _is_finished_matroska(file: BinaryIO) -> bool:
+    """Whether its last element is whole. FFmpeg's demuxer takes any end of the file for the true one."""
+    end, previous = os.fstat(file.fileno()).st_size, 0
+    while file.tell() < end:
+        (name, _), (size, bits) = _number(file), _number(file)
+        if not bits or (previous == _SEGMENT and name == _VOID):
+            return False  # the second is the room in which a recorder would have listed its index
+        if size + 1 < 2 << bits:  # all ones is a size that was not known, and the children follow
+            file.seek(size - (1 << bits), os.SEEK_CUR)
+            if name == _SEGMENT:
+                break
+        previous = name
+    return file.tell() <= end
+
+
+def _number(file: BinaryIO) -> tuple[int, int]:
+    """A number whose first set bit tells its length, and the bits below that one. 0 and 0 if it is cut."""
+    first = file.read(1)
+    length = 9 - int.from_bytes(first, "big").bit_length()
+    whole = first + file.read(length - 1)
+    return (int.from_bytes(whole, "big"), 7 * length) if len(whole) == length < 9 else (0, 0)

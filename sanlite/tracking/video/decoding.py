@@ -1,168 +1,204 @@
-"""Files, pipes and URLs, decoded by PyAV into upright frames with square pixels."""
+"""Files, pipes and URLs, decoded by PyAV."""
 
 import errno
-import struct
+import itertools
+import math
 import time
 from collections.abc import Iterator
-from fractions import Fraction
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import av
-import cv2
-import numpy as np
-from av.filter import Graph
+from av.container import InputContainer
 from av.format import Flags
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 
 from sanlite.errors import InputError
+from sanlite.image.arrays import MAX_PIXELS, check_shape
+from sanlite.tracking.video import sources
 from sanlite.tracking.video.damage import Damage
-from sanlite.tracking.video.handover import Picture
-from sanlite.tracking.video.sources import Source, plausible_rate
+from sanlite.tracking.video.pixels import Converter, display_matrix
+from sanlite.tracking.video.skipping import History, skip
+from sanlite.tracking.video.sources import Connection, Picture, Source, plausible_rate
 
-SILENCE = 10.0  # seconds without data, after which a URL counts as broken
 _FULL_HD = 1920 * 1088
+_SECURE = ("rtsps:", "rtmps:", "rtmpts:", "tls:")
+_LIMIT = {"max_pixels": str(MAX_PIXELS)}  # or FFmpeg would decode a frame of any size, even while opening
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless told otherwise.
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+# No segment in six loads of the playlist, which take about three segments' time, is a break.
+_HLS = {"http_persistent": "0", "http_multiple": "0", "max_reload": "6"}
 
 
-class Decoder:
-    """One connection to a source.
+class Decoder(Connection):
+    def __init__(self, source: Source, live: bool | None, start: float, history: History) -> None:
+        self._source, self._start, self._history = source, start, history
+        self._web, self._fault = None, ""
+        if source.kind == "url" and source.address.lower().startswith(("http://", "https://")):
+            from sanlite.tracking.video.web import Web  # slow to import
 
-    Attributes:
-        reconnects: Whether its end is a break, to be mended by opening it again.
-    """
-
-    def __init__(self, source: Source, live: bool | None) -> None:
-        self._source, self._opened, url = source, time.monotonic(), source.kind == "url"
-        options = {"rtsp_flags": "prefer_tcp"}  # UDP loses packets
-        options["resync_size"] = str(2**31 - 1)  # bytes; in MPEG-TS, FFmpeg would give up after a 64 KB hole
-        if live or (url and live is None):
-            options["analyzeduration"] = "500000"  # microseconds; FFmpeg would watch for five seconds first
+            self._web = Web(source.address)
+        self._container = container = self._open(live or (source.kind == "url" and live is None))
         try:
-            self._container = container = av.open(
-                source.address, container_options=options, timeout=SILENCE if url else None, **_LENIENT
-            )
-        except av.FFmpegError as error:
-            raise InputError(_cannot_open(source, error)) from None  # its own text shows the password
-        streams = [one for one in container.streams.video if not one.disposition & Disposition.attached_pic]
-        if not streams or streams[0].codec_context is None:
-            container.close()
-            lack = "is in a codec that FFmpeg lacks" if streams else "is not a video: it has no picture"
-            raise InputError(f"{source.name} {lack}")
-        self._stream = stream = streams[0]
-        self._format = container.format.name
+            self._stream = stream = self._picture_stream()
+        except InputError:
+            self.close()
+            raise
+        self._format, codec = container.format.name.split(",")[0], stream.codec_context
 
         rate = stream.average_rate or stream.guessed_rate
         if self._format == "avi" or Flags.no_timestamps in Flags(container.format.flags):
             rate = stream.guessed_rate  # their average is their clock's rate, or a default
-        self.rate = plausible_rate(float(rate or 0))
-        seconds = (stream.duration or 0) * (stream.time_base or 0) or (container.duration or 0) / av.time_base
+        self.rate, self._tick = plausible_rate(float(rate or 0)), float(stream.time_base or 0)
+        seconds = (stream.duration or 0) * self._tick or (container.duration or 0) / av.time_base
         self.length = round(seconds * self.rate) or None
-        self._http = source.address.lower().startswith("http")
-        # A server states a recording's length, in seconds or in bytes.
-        recording = container.duration or (self._http and self._format != "hls" and (container.size or 0) > 0)
-        self._endless = url and not recording
-        self.live = self._endless if live is None else live
-        self.reconnects = self._endless and self.live
+
+        # A server states a recording's length, in seconds or bytes. A fragmented MP4 states one part's.
+        self._size = self._web.body.size if self._web else container.size if source.kind == "file" else None
+        stated = container.duration and (self._format != "mov" or stream.frames)
+        recording = self._format != "mpjpeg" and (stated or (self._size and self._format != "hls"))
+        self.endless = source.kind == "url" and not recording
+        self.live = self.endless if live is None else live
+        self._by_arrival = self._format == "mpjpeg" and (self.endless or self.live)  # it has no times
+        self.paced = self.continues = self._format == "hls"
+        if self.endless and not self._by_arrival:
+            self.patience = self._web.segment if self._web and self.paced else 0.5
+        for other in container.streams if self.paced else ():
+            if other is not stream:  # or every other size of the video would be fetched too
+                other.discard = Discard.all
 
         # Threads that take a frame each also delay each frame, so a live source has them only if it must.
-        small = stream.codec_context.width * stream.codec_context.height <= _FULL_HD
-        stream.codec_context.thread_type = "SLICE" if self.live and small else "AUTO"
-        self._converter = lru_cache(maxsize=1)(_converter)
+        prompt = (self.live or self.endless) and codec.width * codec.height <= _FULL_HD
+        codec.thread_type, codec.options = "SLICE" if prompt else "AUTO", dict(_LIMIT)
+
+    def _open(self, promptly: bool) -> InputContainer:
+        source, web = self._source, self._web
+        options = {"fflags": "+sortdts"}  # an AVI is then read by its index, and keeps its times after damage
+        if promptly:
+            options["analyzeduration"] = "500000"  # microseconds; FFmpeg would watch for five seconds first
+        target: Any = source.address
+        more = dict(_LENIENT)
+        if web:
+            target, more["io_open"] = web.body, web.open
+            options["protocol_whitelist"] = "http,https"  # without TCP, FFmpeg itself can fetch nothing
+            if web.body.is_playlist:
+                options, more["format"] = options | _HLS, "hls"
+        elif source.kind == "url":
+            options, more["timeout"] = options | _network_options(source.address), sources.SILENCE
+        try:
+            return av.open(target, "r", options=_LIMIT, container_options=options, **more)
+        except av.FFmpegError as error:  # its own text shows the URL
+            if web:
+                web.body.close()
+            if source.kind == "url":
+                raise InputError(f"cannot open the stream {source.name}: {self._cause(error)}") from None
+            if isinstance(error, PermissionError):
+                raise InputError(f"{source.name}: {error.strerror}") from None
+            fault = "is not a video that FFmpeg can read, or its header is missing"
+            raise InputError(f"{source.name} {fault}") from None
+
+    def _picture_stream(self) -> av.VideoStream:
+        name, streams = self._source.name, self._container.streams.video
+        stream = next((one for one in streams if not one.disposition & Disposition.attached_pic), None)
+        if stream is None:
+            raise InputError(f"{name} is not a video: it has no picture")
+        if stream.codec_context is None:
+            raise InputError(f"{name} is in a codec that FFmpeg lacks")
+        size = stream.codec_context.height, stream.codec_context.width
+        if not all(size) and self._source.kind == "file":  # a decoder that refuses a size also erases it
+            with av.open(
+                self._source.address, container_options={"codec_whitelist": "none"}, **_LENIENT
+            ) as bare:
+                stated = bare.streams.video[0].codec_context
+                size = stated.height, stated.width
+        check_shape((size[0] or 1, size[1] or 1), name)
+        return stream
 
     def __iter__(self) -> Iterator[Picture]:
-        """Gives every frame that can be decoded. Then, unless live, raises if some could not."""
-        stream, codec = self._stream, self._stream.codec_context
-        damage = Damage(self._container, stream, self.rate)
+        stream, codec, name = self._stream, self._stream.codec_context, self._source.name
+        damage, convert = Damage(self._container, stream, self.rate), Converter(name)
+        packets, hidden, tick = self._packets(damage), 0, self._tick
+        if self._source.kind == "url" and (self.endless or self.paced) and not self._by_arrival:
+            hidden, packets = self._history.unseen(packets, self.rate, self.paced, not self.endless)
+            self.continues = self.paced or self._history.repeated > 0
+        elif self._start and self._format in ("mov", "matroska"):  # where each packet is one timed frame
+            limit = (stream.start_time or 0) + (self._start - 0.01) / tick
+            passed, _, packets = skip(packets, lambda packet: packet.pts is not None and packet.pts < limit)
+            for pts in passed:  # they still count as frames
+                damage.see(pts * tick, False)
+                yield Picture(pts * tick, 1 / self.rate, NotImplemented)
+
         # The container's word on the pixels' shape comes first. The codec's may change along the way.
         shape = stream.sample_aspect_ratio if stream.sample_aspect_ratio != codec.sample_aspect_ratio else 0
-        matrix, played = None, 0.0
-        for frame in self._frames(damage):
-            # AVI stores no times of showing, and Motion JPEG over HTTP no times at all.
-            stamp = frame.dts if self._format == "avi" else frame.pts
-            tick = stream.time_base or 0
-            seconds = None if stamp is None else float(stamp * tick)
-            duration = (self._format != "avi" and float(frame.duration * tick)) or 1 / self.rate
-            damage.see(seconds, frame.is_corrupt)
-            if self._format == "mpjpeg" and self.live:
-                seconds = time.monotonic()
-            matrix = matrix or _display_matrix(frame)
-            width = max(1, round(frame.width * (shape or codec.sample_aspect_ratio or 1)))
-            played += duration
-            yield Picture(seconds, duration, partial(self._pixels, frame, width, matrix))
+        matrix = None
+        for frame in itertools.islice(self._frames(packets, damage), hidden, None):
+            stamp = frame.dts if self._format == "avi" else frame.pts  # AVI stores no times of showing
+            seconds = math.nan if stamp is None else stamp * tick
+            duration = (self._format != "avi" and frame.duration * tick) or 1 / self.rate
+            damage.see(None if stamp is None else seconds, frame.is_corrupt)
+            matrix = matrix or display_matrix(frame)
+            width = max(1, round(frame.width * float(shape or codec.sample_aspect_ratio or 1)))
+            pixels = partial(convert, frame, width, matrix)
+            yield Picture(time.monotonic() if self._by_arrival else seconds, duration, pixels)
 
-        if self._http and self._format != "mpjpeg" and played > 1.25 * (time.monotonic() - self._opened):
-            self.reconnects = False  # it came faster than it plays: a recording, which would only start again
-        if not self.live and (verdict := damage.verdict()):
-            raise InputError(f"{self._source.name} {verdict}")
+        if fault := (self._web and self._web.fault) or self._fault:
+            raise InputError(f"{name} breaks off: {fault}")
+        marked = self._web is not None and self._web.finished and not self._by_arrival
+        self.ended = not self.endless or marked or (self._history.came_twice and not self.paced)
+        path = self._source.address if self._source.kind == "file" else None
+        if not self.endless and (verdict := damage.verdict(self._size, path)):
+            raise InputError(f"{name} {verdict}")
 
-    def _frames(self, damage: Damage) -> Iterator[av.VideoFrame]:
-        def decode(packet: av.Packet | None) -> list[av.VideoFrame]:
-            try:
-                return self._stream.decode(packet)
-            except av.FFmpegError:
-                damage.mark()
-                return []
-
+    def _packets(self, damage: Damage) -> Iterator[av.Packet]:
+        patience = sources.SILENCE if self._source.kind == "url" and not self._web else math.inf
         try:
-            for packet in self._container.demux():
-                if damage.accepts(packet):
-                    yield from decode(packet)
+            while True:
+                with suppress(av.error.BlockingIOError):  # MPEG-TS, after each 64 KB of a hole
+                    asked = time.monotonic()
+                    for packet in self._container.demux():
+                        # At its limit FFmpeg gives the packet that it held, and would wait as long again.
+                        if time.monotonic() - asked >= patience:
+                            self._fault = f"no data for {patience:g} s"
+                            return
+                        if damage.accepts(packet):
+                            yield packet
+                        asked = time.monotonic()
+                    return
         except av.FFmpegError as error:
-            # A server that states no length ends by closing, which FFmpeg reports as an I/O error.
-            if not (self._http and error.errno == errno.EIO and self._endless):
-                yield from decode(None)
-                raise InputError(f"{self._source.name} breaks off: {_cause(error)}") from None
+            self._fault = self._cause(error)
         except IndexError:  # PyAV, at the end of a file in which a stream began part-way
             pass
-        yield from decode(None)
 
-    def _pixels(self, frame: av.VideoFrame, width: int, matrix: tuple[int, ...]) -> np.ndarray:
-        try:
-            graph = self._converter(frame.width, frame.height, frame.format.name, width)
-            graph.vpush(frame)
-            pixels: np.ndarray = graph.vpull().to_ndarray()
-        except av.FFmpegError as error:
-            raise InputError(f"cannot convert the frames of {self._source.name}: {error.strerror}") from None
-        across, b, _, c, down = matrix
-        if abs(b) > abs(across):
-            pixels, across, down = cv2.transpose(pixels), c, b
-        if across < 0 or down < 0:
-            return cv2.flip(pixels, 0 if across >= 0 else 1 if down >= 0 else -1)
-        # A frame stored as BGR comes back as it is, and the decoder may still refer to it.
-        return pixels.copy() if frame.format.name == "bgr24" else np.ascontiguousarray(pixels)
+    def _frames(self, packets: Iterator[av.Packet], damage: Damage) -> Iterator[av.VideoFrame]:
+        for packet in itertools.chain(packets, [None]):
+            try:
+                yield from self._stream.decode(packet)
+            except av.FFmpegError:
+                damage.mark()
+
+    def _cause(self, error: av.FFmpegError) -> str:
+        if self._web and self._web.fault:
+            return self._web.fault
+        if self._source.address.startswith(_SECURE) and error.errno == errno.EIO:  # all that it says
+            return f"the connection failed, or its certificate is not trusted; {sources.OWN_CERTIFICATE}"
+        return (
+            f"no data for {sources.SILENCE:g} s" if isinstance(error, av.ExitError) else str(error.strerror)
+        )
 
     def close(self) -> None:
         self._container.close()
+        if self._web:
+            self._web.body.close()
 
 
-def _converter(width: int, height: int, layout: str, shown_width: int) -> Graph:
-    """To BGR. A graph reuses its buffers; at 1080p, `reformat` spends 3 ms a frame on new memory."""
-    graph = Graph()
-    graph.link_nodes(
-        graph.add_buffer(width=width, height=height, format=av.VideoFormat(layout), time_base=Fraction(1)),
-        graph.add("setparams", "color_primaries=unknown:color_trc=unknown"),  # scale refuses reserved values
-        graph.add("scale", f"w={shown_width}:h={height}:flags=bilinear"),
-        graph.add("format", "bgr24"),
-        graph.add("buffersink"),
-    ).configure()
-    return graph
+def _network_options(address: str) -> dict[str, str]:
+    """Only those that this protocol takes, since PyAV warns of any other."""
+    options = {"rtsp_flags": "prefer_tcp"} if address.startswith("rtsp") else {}  # UDP loses packets
+    if address.startswith(_SECURE):
+        import ssl
 
-
-def _display_matrix(frame: av.VideoFrame) -> tuple[int, ...]:
-    """Its first five entries, which hold the turn and any mirroring."""
-    stored = frame.side_data.get("DISPLAYMATRIX")
-    return struct.unpack_from("5i", bytes(stored)) if stored else (1, 0, 0, 0, 1)
-
-
-def _cause(error: av.FFmpegError) -> str:
-    return f"no data for {SILENCE:g} s" if isinstance(error, av.ExitError) else str(error.strerror)
-
-
-def _cannot_open(source: Source, error: av.FFmpegError) -> str:
-    if source.kind == "url":
-        return f"cannot open the stream {source.name}: {_cause(error)}"
-    if isinstance(error, PermissionError):
-        return f"{source.name}: {error.strerror}"
-    return f"{source.name} is not a video that FFmpeg can read, or its header is missing"
+        # PyAV's wheels look for the system's roots where their build machine had them.
+        roots = ssl.get_default_verify_paths().cafile
+        options |= {"tls_verify": "1"} | ({"ca_file": roots} if roots else {})
+    return options

@@ -1,6 +1,7 @@
 """Encoding frames with PyAV, each at its own time."""
 
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import cv2
@@ -13,6 +14,10 @@ _OPTIONS = {
     "libvpx": {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "20M"},
     "mjpeg": {"qmin": "3", "qmax": "3"},
 }
+# Written a second at a time, so that a file which is never finished still plays.
+_FRAGMENTS = {"movflags": "+empty_moov+default_base_moof", "frag_duration": "1000000"}
+_CLUSTERS = {"cluster_time_limit": "1000"}
+_LAYOUTS = {".mp4": _FRAGMENTS, ".mov": _FRAGMENTS, ".mkv": _CLUSTERS, ".webm": _CLUSTERS, ".avi": {}}
 _CLOCK = Fraction(1, 90_000)
 _BT709 = 1
 
@@ -20,9 +25,9 @@ _BT709 = 1
 class Encoder:
     """A video file with the size of its first frame, made even, as 4:2:0 colour needs."""
 
-    def __init__(self, name: str, codec: str, rate: float, first: np.ndarray) -> None:
-        # With its index in front, an MP4 plays while it downloads, and through a pipe.
-        self._container = av.open(name, "w", container_options={"movflags": "+faststart"})
+    def __init__(self, path: Path, codec: str, rate: float, first: np.ndarray) -> None:
+        options = {"flush_packets": "1", **_LAYOUTS[path.suffix.lower()]}
+        self._container = av.open(str(path.absolute()), "w", container_options=options)
         self._rate, self._size = Fraction(rate).limit_denominator(1001), first.shape[1::-1]
         self._stream = stream = self._container.add_stream(codec, self._rate, _OPTIONS[codec])
         assert isinstance(stream, av.VideoStream)
@@ -44,7 +49,7 @@ class Encoder:
         seconds, duration = self._next if seconds is None else seconds, duration or float(1 / self._rate)
         width, height = self._size
         if pixels.shape[:2] != (height, width):
-            pixels = cv2.resize(pixels, (width, height))
+            pixels = _letterboxed(pixels, width, height)
         if width % 2 or height % 2:
             pixels = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
         frame = self._reformatter.reformat(
@@ -64,9 +69,31 @@ class Encoder:
             packet.duration = self._durations.pop(packet.pts or 0, 0)
             self._container.mux(packet)
 
-    def finish(self) -> None:
-        self._encode(None)
-        self._container.close()
-
     def close(self) -> None:
-        self._container.close()
+        with self._container:
+            self._encode(None)
+
+
+def _letterboxed(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    scale = min(width / pixels.shape[1], height / pixels.shape[0])
+    across, down = (max(1, round(side * scale)) for side in pixels.shape[1::-1])
+    left, top = (width - across) // 2, (height - down) // 2
+    canvas = np.zeros((height, width, 3), np.uint8)
+    canvas[top : top + down, left : left + across] = cv2.resize(
+        pixels, (across, down), None, 0, 0, cv2.INTER_AREA
+    )
+    return canvas
+
+
+def join_fragments(source: Path, target: Path) -> None:
+    """Copy an MP4 with one index in front, so that every editor takes it and it plays while it downloads."""
+    options = {"movflags": "+faststart"}
+    with (
+        av.open(str(source.absolute())) as old,
+        av.open(str(target.absolute()), "w", container_options=options) as new,
+    ):
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in old.demux():
+            if packet.size:
+                packet.stream = stream
+                new.mux(packet)

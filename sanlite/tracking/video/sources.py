@@ -1,23 +1,30 @@
-"""What a source's name stands for, and the sources that OpenCV reads: cameras and GStreamer pipelines."""
+"""What a source's name stands for, and what every connection to one gives."""
 
-import logging
+import math
 import os
 import re
-import time
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import cv2
+from sanlite.errors import InputError, redact
+from sanlite.formats.paths import walk
+from sanlite.image.frame import HostFrame
+from sanlite.tracking.video.durable import PARTIAL
 
-from sanlite.errors import InputError
-from sanlite.tracking.video.handover import Picture
-
+SILENCE = 10.0  # seconds without data, after which a URL counts as broken
+OWN_CERTIFICATE = "to trust your own, name its file in SSL_CERT_FILE"
 _USUAL_RATE = 30.0
+_VIDEO = re.compile(
+    r"\.(3g[p2]|asf|avi|dv|f[4l]v|gif|h26[45]|hevc|m2ts|m[24]v|mjpe?g|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|vob|webm|wmv|y4m)$",
+    re.IGNORECASE,
+)
 
 
 class Source(NamedTuple):
-    """`address` is what the library opens. `name` is for messages, which must not show a password."""
+    """`address` is what the library opens. `name` is for messages and files, and holds no secret."""
 
     kind: Literal["file", "pipe", "url", "camera", "pipeline"]
     address: str
@@ -31,29 +38,80 @@ class Source(NamedTuple):
         return ["/dev/stdin" if self.address == "pipe:0" else self.address]
 
 
+class Picture(NamedTuple):
+    """A decoded frame. Its pixels are made on demand, so a dropped frame costs no conversion."""
+
+    seconds: float  # NaN if the source has no times
+    duration: float
+    pixels: Callable[[bool], HostFrame]  # as BGR if given True; NotImplemented if passed over
+
+
+class Connection(ABC):
+    """One opening of a source. It gives every frame that it can, and then raises if some were lost."""
+
+    live: bool
+    rate: float
+    length: int | None = None
+    endless = False  # a camera or stream: unless it has `ended`, its last frame is a break
+    ended = False
+    continues = False  # its times go on from those of the connection before
+    patience = 0.0  # seconds by which a live reader may fall behind at first
+    paced = False  # it comes seconds at a time, so a slow reader's frames are spread over those
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Picture]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 def identify(source: str | int | os.PathLike[str]) -> Source:
     """A file of that name comes first."""
     text = str(source) if isinstance(source, int) else os.fspath(source)
-    name, path = re.sub(r"://[^/]*@", "://", text), _path_of(text)
+    path = _path_of(text)
     if text == "-":
         if os.isatty(0):
             raise InputError("standard input is a terminal; pipe a video into it")
         return Source("pipe", "pipe:0", "standard input")
     if os.path.isdir(path):
-        raise InputError(f"{name} is a folder; expected a video (`sanlite predict` takes folders)")
+        raise InputError(f"{path} is a folder; expected a video")
     if os.path.exists(path) and not isinstance(source, int):
         # Absolute, or FFmpeg reads the "12:" of "12:30.mp4" as a protocol.
         address = os.path.abspath(path)
         if Path(path).is_char_device():
-            return Source("camera", address, name)
-        return Source("file" if os.path.isfile(path) else "pipe", address, name)
+            return Source("camera", address, path)
+        return Source("file" if os.path.isfile(path) else "pipe", address, path)
     if text.isdecimal() and len(text) < 3:
         return Source("camera", text, f"camera {text}")
     if " ! " in text:
-        return Source("pipeline", text, name)
+        return Source("pipeline", text, "the GStreamer pipeline")
     if "://" in path:
-        return Source("url", text, name)
-    raise InputError(f"{name}: no such file")
+        return Source("url", text, redact(text))
+    raise InputError(f"{redact(path)}: no such file")
+
+
+def find_videos(inputs: Sequence[str], drawings: Path | None) -> list[str]:
+    """The files in order, each once, with each folder sorted and searched to any depth but for `drawings`."""
+    found: dict[str, str] = {}
+    for given in inputs:
+        if os.path.isdir(given):
+            inside = drawings and Path(given).resolve() in drawings.resolve().parents
+            names = [
+                str(folder / name)
+                for folder, names in walk(Path(given))
+                if not (drawings and inside and folder.resolve().is_relative_to(drawings.resolve()))
+                for name in names
+                if _VIDEO.search(name) and not PARTIAL.search(name)
+            ]
+            if not names:
+                raise InputError(f"{given} holds no video (`sanlite predict` takes photos)")
+        elif (source := identify(given)).kind == "file":
+            names = [source.name]
+        else:
+            raise InputError(f"{source.name} is not a file, so give it a command of its own")
+        for name in names:
+            found.setdefault(os.path.realpath(name), name)
+    return list(found.values())
 
 
 def _path_of(text: str) -> str:
@@ -71,48 +129,10 @@ def plausible_rate(rate: float) -> float:
     return rate if 0 < rate <= 1000 else _USUAL_RATE
 
 
-class Capture:
-    """One connection to a camera or a GStreamer pipeline."""
+def is_positive(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < math.inf
 
-    length = None
 
-    def __init__(
-        self, source: Source, live: bool | None, size: tuple[int, int] | None, rate: float | None
-    ) -> None:
-        self.reconnects = self._camera = source.kind == "camera"
-        if self._camera:
-            number = source.address.isdecimal()
-            self._capture = cv2.VideoCapture(int(source.address) if number else source.address)
-            problem = f"cannot open {source.name}; is it connected, free and permitted?"
-        else:
-            self._capture = cv2.VideoCapture(source.address, cv2.CAP_GSTREAMER)
-            problem = "cannot start the pipeline; it must end in appsink, and OpenCV must have GStreamer"
-        if not self._capture.isOpened():
-            raise InputError(problem)
-        self._ask(source.name, size, rate)
-        self.rate = plausible_rate(self._capture.get(cv2.CAP_PROP_FPS))
-        self.live = not re.search(r"file(src|:)", source.address) if live is None else live
-
-    def _ask(self, name: str, size: tuple[int, int] | None, rate: float | None) -> None:
-        keys = cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FPS
-        wanted = {key: value for key, value in zip(keys, (*(size or (0, 0)), rate), strict=True) if value}
-
-        def granted() -> bool:
-            for key, value in wanted.items():
-                self._capture.set(key, value)
-            return all(abs(self._capture.get(key) - value) < 0.5 for key, value in wanted.items())
-
-        if not granted():
-            # USB cameras reach their larger sizes and rates only as Motion JPEG.
-            self._capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
-            if not granted():
-                message = "%s has no such mode, and gives %dx%d at %g frames a second"
-                logging.getLogger("sanlite").warning(message, name, *map(self._capture.get, keys))
-
-    def __iter__(self) -> Iterator[Picture]:
-        while (frame := self._capture.read()[1]) is not None:
-            seconds = time.monotonic() if self._camera else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield Picture(seconds, 1 / self.rate, frame.view)
-
-    def close(self) -> None:
-        self._capture.release()
+def check_rate(rate: float) -> None:
+    if not is_positive(rate):
+        raise InputError(f"rate is {rate!r}; expected frames a second")

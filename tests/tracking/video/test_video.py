@@ -2,15 +2,21 @@ import struct
 import subprocess
 import sys
 import threading
+import warnings
+from contextlib import suppress
 
 import av
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
-from sanlite import InputError
-from sanlite.tracking.video import CODECS, VideoReader, video_writer
-from tests.tracking.clips import encode, noise, remux
+from sanlite import BackendError, InputError
+from sanlite.image import load_image
+from sanlite.image.frame import YuvFrame, to_bgr
+from sanlite.tracking.video import VideoReader, video_writer
+from sanlite.tracking.video.writer import ENCODERS
+from tests.tracking.clips import encode, encode_frames, noise, remux
 
 
 def marked():
@@ -32,7 +38,7 @@ def read(source):
         return list(reader)
 
 
-@pytest.mark.parametrize("suffix", [*CODECS, ".MP4"])
+@pytest.mark.parametrize("suffix", [*ENCODERS, ".MP4"])
 def test_round_trip(tmp_path, suffix):
     frames = read(write(tmp_path / f"é 12:30 100%d{suffix}", [marked()] * 5, 30000 / 1001))
     assert [seconds for seconds, _ in frames] == pytest.approx(np.arange(5) / 29.97, abs=0.002)
@@ -46,9 +52,11 @@ def test_a_relative_name_with_a_colon_is_a_file(tmp_path, monkeypatch):
     assert len(read("day:1.mp4")) == 1
 
 
-def test_frames_of_another_size_are_scaled_not_dropped(tmp_path):
-    frames = read(write(tmp_path / "a.mp4", [marked(), cv2.resize(marked(), (192, 128))]))
-    assert len(frames) == 2 and cv2.absdiff(frames[1][1], marked()).mean() < 5
+def test_frames_of_another_size_are_fitted_in_with_their_true_shape(tmp_path):
+    upright = np.full((128, 64, 3), 200, np.uint8)
+    frames = read(write(tmp_path / "a.mp4", [marked(), cv2.resize(marked(), (192, 128)), upright]))
+    assert len(frames) == 3 and cv2.absdiff(frames[1][1], marked()).mean() < 5
+    assert np.flatnonzero(frames[2][1].mean(axis=(0, 2)) > 100).tolist() == list(range(32, 64))
 
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
@@ -75,7 +83,7 @@ def test_bad_sources_are_named(tmp_path):
             read(tmp_path / name)
 
 
-@pytest.mark.parametrize("suffix", list(CODECS))
+@pytest.mark.parametrize("suffix", list(ENCODERS))
 def test_a_cut_off_file_gives_its_frames_and_then_says_so(tmp_path, suffix):
     path = write(tmp_path / f"cut{suffix}", noise(100))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
@@ -105,7 +113,7 @@ def test_a_zeroed_middle_is_named_and_the_rest_is_read(tmp_path, suffix, codec):
     path.write_bytes(content)
     frames = read_damaged(path, r"damaged (at|between) [12]\.\d s|stops at 3.* damaged")
     assert 60 < len(frames) < 100 and (frames[-1][1] == last).all()
-    assert suffix == "avi" or frames[-1][0] == pytest.approx(seconds)  # an AVI's times are a count of frames
+    assert frames[-1][0] == pytest.approx(seconds)
 
 
 def test_a_transport_stream_is_read_on_after_a_large_hole(tmp_path):
@@ -176,9 +184,13 @@ def test_a_mirrored_and_turned_picture_with_wide_pixels(tmp_path, quarters):
     stored = cv2.resize(stored, None, fx=0.5, fy=1, interpolation=cv2.INTER_AREA)
     ((_, frame),) = read(encode(tmp_path / "a.mp4", [stored], pixel_shape=2, mirrored_turn=90 * quarters))
     assert frame.flags.c_contiguous and frame.flags.writeable and cv2.absdiff(frame, marked()).mean() < 5
+    with VideoReader(tmp_path / "a.mp4", planes=True) as reader:
+        for _, planes in reader:
+            assert isinstance(planes, YuvFrame) and cv2.absdiff(to_bgr(planes), frame).mean() < 2
+            assert (reader.bgr() == frame).all()
 
 
-@pytest.mark.parametrize("suffix", list(CODECS))
+@pytest.mark.parametrize("suffix", list(ENCODERS))
 def test_an_odd_size_and_colours_survive(tmp_path, suffix):
     frame = np.full((35, 51, 3), (40, 200, 90), np.uint8)
     ((_, back),) = read(write(tmp_path / f"a{suffix}", [frame]))
@@ -215,9 +227,9 @@ def test_an_unknown_container_is_refused(tmp_path):
 _FILL_THE_DISK = """
 import resource, sys, pathlib, numpy as np
 from sanlite import SanliteError
-from sanlite.tracking.video import CODECS, video_writer
+from sanlite.tracking.video.writer import ENCODERS, video_writer
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-for suffix in CODECS:
+for suffix in ENCODERS:
     try:
         with video_writer(pathlib.Path(sys.argv[1], "a" + suffix), 25) as add:
             for frame in np.random.default_rng(0).integers(0, 255, (30, 64, 96, 3), np.uint8):
@@ -228,7 +240,131 @@ for suffix in CODECS:
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a file size limit stands in for a full disk")
-def test_a_full_disk_leaves_no_video(tmp_path):
+def test_after_a_full_disk_no_video_has_its_final_name(tmp_path):
     done = subprocess.run([sys.executable, "-c", _FILL_THE_DISK, tmp_path], capture_output=True, text=True)
-    assert done.stdout.count("is the disk full?") == len(CODECS), done.stdout + done.stderr
-    assert not list(tmp_path.iterdir())
+    assert done.stdout.count("is the disk full?") == len(ENCODERS), done.stdout + done.stderr
+    assert {path.name for path in tmp_path.iterdir()} == {f"a.partial{suffix}" for suffix in ENCODERS}
+
+
+@pytest.mark.parametrize("suffix", list(ENCODERS))
+def test_a_video_plays_while_it_is_written_and_after_an_error(tmp_path, suffix):
+    partial, killed, seen = tmp_path / f"a.partial{suffix}", tmp_path / f"killed{suffix}", []
+    with pytest.raises(ZeroDivisionError), video_writer(tmp_path / f"a{suffix}", 10) as add:
+        for frame in noise(80):
+            add(frame)
+        killed.write_bytes(partial.read_bytes())
+        raise ZeroDivisionError
+    with suppress(InputError):
+        seen.extend(VideoReader(killed))
+    assert len(seen) >= 30 and len(read(partial)) == 80
+    write(tmp_path / f"a{suffix}", [marked()])
+    assert len(read(partial)) == 80 and len(list(tmp_path.iterdir())) == 3
+
+
+def test_opening_is_silent_and_tags_need_not_be_utf_8(tmp_path):
+    for suffix in ("mkv", "mp4", "ts"):
+        path = encode(tmp_path / f"a.{suffix}", noise(3), title="cafe!")
+        assert b"cafe!" in path.read_bytes()
+        path.write_bytes(path.read_bytes().replace(b"cafe!", b"caf\xe9\xff"))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert len(read(path)) == len(read(write(tmp_path / "b.mkv", noise(3)))) == 3
+        assert not caught
+
+
+def test_without_pyav_the_error_says_what_to_install(tmp_path, monkeypatch):
+    path = encode(tmp_path / "a.mp4", noise(1))
+    monkeypatch.setitem(sys.modules, "av", None)
+    for use in (lambda: read(path), lambda: write(tmp_path / "b.mp4", noise(1))):
+        with pytest.raises(BackendError, match=r"pip install .*av"):
+            use()
+
+
+@pytest.mark.parametrize("live", ["0", "1"], ids=["to a file", "to a pipe"])
+def test_a_matroska_file_from_a_killed_recorder_is_named(tmp_path, live):
+    path, options = tmp_path / "a.mkv", {"live": live, "flush_packets": "1", "cluster_time_limit": "200"}
+    with av.open(str(path), "w", container_options=options) as container:
+        stream = container.add_stream("mjpeg", 25, width=96, height=64, pix_fmt="yuvj420p")
+        for pixels in noise(30):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "bgr24")))
+        killed = path.read_bytes()
+    assert len(read(path)) == 30
+    # A pipe's writer marks no end, so there only a cut inside a cluster shows.
+    for content in [killed[:-9], killed[: len(killed) // 2]] + [killed] * (live == "0"):
+        path.write_bytes(content)
+        assert len(read_damaged(path, "cut off")) > 5
+
+
+def test_a_matroska_file_that_lacks_only_its_last_frame_is_named(tmp_path):
+    path = encode(tmp_path / "a.mkv", noise(20), keyframes=1)
+    with av.open(path) as container:
+        end = list(container.demux())[19].pos
+    path.write_bytes(path.read_bytes()[:end])
+    assert len(read_damaged(path, "cut off")) == 19
+
+
+@pytest.mark.parametrize("suffix", ["webp", "avif", "gif", "png"])
+def test_an_animated_image_gives_every_frame_at_its_time(tmp_path, suffix):
+    first, *rest = (Image.new("RGB", (64, 48), (20 * n, 0, 200)) for n in range(10))
+    first.save(tmp_path / f"a.{suffix}", save_all=True, append_images=rest, duration=[100] * 5 + [200] * 5)
+    frames = read(tmp_path / f"a.{suffix}")
+    assert [seconds for seconds, _ in frames] == pytest.approx(np.cumsum([0] + [0.1] * 5 + [0.2] * 4))
+    assert np.abs([frame[9, 9] - np.array([200, 0, 20 * n]) for n, (_, frame) in enumerate(frames)]).max() < 8
+
+
+@pytest.mark.parametrize("planes", [False, True])
+@pytest.mark.parametrize("white", [1023, 65535])
+def test_deep_gray_follows_the_rule_for_images(tmp_path, portrait, white, planes):
+    gray = np.uint16(portrait[:128, 160:288, 1] / 255 * white)
+    path = encode_frames(tmp_path / "a.mkv", [av.VideoFrame.from_ndarray(gray, "gray16le")], "ffv1")
+    ((_, frame),) = VideoReader(path, planes=planes)
+    assert (frame == load_image(gray)).all() and frame.mean() > 80
+
+
+def _pq(light):
+    power = (light * 203 / 1e4) ** 0.1593017578125
+    return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+
+
+def _hlg(light):
+    shown = light * 0.203
+    scene = shown * np.maximum(shown @ [0.2627, 0.678, 0.0593], 1e-9)[..., None] ** (-0.2 / 1.2)
+    bright = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+
+
+@pytest.mark.parametrize(("transfer", "curve"), [(16, _pq), (18, _hlg)])
+def test_hdr_video_looks_like_its_source(tmp_path, portrait, transfer, curve):
+    source = np.ascontiguousarray(portrait[::2, ::2])
+    to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]])
+    signal = curve((source[..., ::-1] / 255) ** 2.4 @ to_bt2020.T)
+    frame = av.VideoFrame.from_ndarray(np.uint16(65535 * signal), "rgb48le")
+    frame = frame.reformat(format="yuv444p10le", dst_colorspace="bt2020", dst_color_range=1)
+    frame.color_trc, frame.color_primaries = transfer, 9
+    ((_, shown),) = read(encode_frames(tmp_path / "a.mkv", [frame], "ffv1"))
+    assert cv2.absdiff(shown, source).mean() < 5
+
+
+def test_a_huge_video_is_refused_from_its_header(tmp_path):
+    path = encode(tmp_path / "a.avi", noise(1), "mjpeg")
+    content = path.read_bytes().replace(struct.pack("<2i", 96, 64), struct.pack("<2i", 16000, 16000))
+    path.write_bytes(content.replace(struct.pack(">B2H", 8, 64, 96), struct.pack(">B2H", 8, 16000, 16000)))
+    with pytest.raises(InputError, match=r"a\.avi: .*too large, 16000x16000"):
+        VideoReader(path)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), KINDS)
+def test_a_start_keeps_the_times_and_numbers_of_the_whole(tmp_path, suffix, codec):
+    smooth = [np.roll(cv2.blur(noise(1)[0], (9, 9)), n, 1) for n in range(50)]
+    path = encode(
+        tmp_path / f"a.{suffix}", smooth, codec, **{"x264-params": "open-gop=1"} if "264" in codec else {}
+    )
+    whole = read(path)
+    for skipped in (3, 29, 30, 32, 49):
+        with VideoReader(path, start=skipped / 25 - 0.001) as reader:
+            part = list(reader)
+        assert reader.skipped == skipped and len(part) == 50 - skipped
+        for (seconds, frame), (wanted, same) in zip(part, whole[skipped:], strict=True):
+            assert seconds == pytest.approx(wanted) and (frame == same).all()
+    with pytest.raises(InputError, match=r"ends at 2\.0 s, before the start"):
+        VideoReader(path, start=9)
