@@ -21,11 +21,20 @@ class BuildWithModels(build_py):
             shutil.copytree(description.parent, package / "models" / description.parent.name)
 
 
-class BuildBesideSourceToo(build_ext):
-    """Python that is started in a checkout imports the source, and would silently lose the native backend."""
+class BuildNative(build_ext):
+    def build_extension(self, extension):
+        # No -march or /arch: each kernel's file names its own instruction set, so a wheel runs on any CPU of
+        # its kind. Fused multiply-adds would round differently on some of them.
+        if self.compiler.compiler_type == "msvc":
+            extension.extra_compile_args = ["/std:c++17", "/O2", "/EHsc", "/permissive-", "/fp:precise"]
+        else:
+            flags = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"]
+            extension.extra_compile_args, extension.extra_link_args = flags, ["-pthread"]
+        super().build_extension(extension)
 
     def run(self):
         super().run()
+        # Python that is started in a checkout imports the source, and would silently lose the native backend.
         self.copy_extensions_to_source()
 
 
@@ -33,12 +42,8 @@ NATIVE = Extension(
     "sanlite.backends.native._core",
     sorted(glob("sanlite/backends/native/*.cpp")),
     depends=sorted(glob("sanlite/backends/native/*.h")),
-    # No -march: each kernel's file names its own instruction set, so a wheel runs on any CPU of its kind.
-    # Fused multiply-adds would round differently on some of them.
-    extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
-    extra_link_args=["-pthread"],
     language="c++",
     optional=True,  # without a compiler, sanlite predicts on ONNX Runtime
 )
 
-setup(cmdclass={"build_py": BuildWithModels, "build_ext": BuildBesideSourceToo}, ext_modules=[NATIVE])
+setup(cmdclass={"build_py": BuildWithModels, "build_ext": BuildNative}, ext_modules=[NATIVE])
