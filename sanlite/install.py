@@ -10,8 +10,6 @@ import re
 import sys
 from pathlib import Path
 
-EXTRAS = {name: [name] for name in ("av", "onnx", "onnxruntime", "pillow_heif", "ray")}
-EXTRAS["cuda-cu12"] = ["cuda-bindings>=12.6,<13", "nvidia-cuda-nvrtc-cu12", "onnx>=1.15"]
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 _OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
 _NO_CUDA = "macOS has no CUDA; use device='cpu'"

@@ -11,6 +11,7 @@ from sanlite.agents.search import ArrayNetwork, OpenNetwork, open_search
 from sanlite.backends.base import Located
 from sanlite.backends.fork import ForkGuard
 from sanlite.backends.host import HostBackend
+from sanlite.backends.shutdown import finished_before_exit
 from sanlite.image import Frame
 from sanlite.model.bundle import Bundle
 
@@ -47,6 +48,7 @@ class AgentsBackend(HostBackend):
         # Agents have no opinion on whether this is a face: the logit is even odds.
         return found.points, 1 / (1 + found.distance / _HALF_SCORE), np.zeros(len(crops), np.float32)
 
+    @finished_before_exit
     def locate(
         self, frames: Sequence[Frame], affines: np.ndarray, landmarks: Sequence[int] | None = None
     ) -> Located:

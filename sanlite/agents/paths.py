@@ -14,7 +14,8 @@ from sanlite import geometry
 from sanlite.agents.backend import AgentsBackend
 from sanlite.detector import Detector
 from sanlite.errors import InputError
-from sanlite.image import load_image, on_host
+from sanlite.image import load_image
+from sanlite.image.frame import to_bgr
 from sanlite.pipeline.checks import check_boxes, check_landmarks
 from sanlite.pipeline.pipeline import FrameCandidates
 
@@ -32,7 +33,7 @@ def draw_paths(
     if not isinstance(backend, AgentsBackend):
         raise InputError(f"only agents have paths; expected Detector('agents'), got {detector!r}")
     wanted = None if landmarks is None else check_landmarks(landmarks, backend.search.layout.count)
-    frame = on_host(load_image(image), "draw_paths")
+    frame = to_bgr(load_image(image), "draw_paths")
     recorder = copy.copy(backend)  # other threads may be using the Detector
     recorder.paths = []
     pipeline = replace(detector.pipeline, backend=recorder)
