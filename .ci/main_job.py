@@ -58,7 +58,7 @@ def main(backend):
     assert find_spec("torch") is None
     write_inputs()
 
-    assert backend in run("demo")
+    assert backend in run("demo --model san-open")
     Image.open("sanlite-demo.jpg").load()
     check_records(run("predict photos/a.jpg"), 1)
     check_records(run("predict photos/b.heic"), 1)
@@ -76,6 +76,7 @@ def main(backend):
             check_points(detector.predict(PORTRAIT).points)
 
     report = run("doctor")
+    assert re.search(r"^video +ok", report, re.M), report
     gives_cure = re.search(r"^native, cpu +unavailable .*not compiled.*g\+\+", report, re.M)
     assert bool(gives_cure) == (backend != "native"), report
 

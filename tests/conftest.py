@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from sanlite import Detector
+from sanlite.assets import PORTRAIT
 from sanlite.backends.cuda.driver import open_device
 from sanlite.backends.tensorrt.library import why_no_tensorrt
 from sanlite.image import read_image
@@ -59,7 +60,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def portrait_path():
-    return ROOT / "sanlite" / "assets" / "portrait.jpg"
+    return PORTRAIT
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,11 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from functools import cache
+
+import pytest
 
 from tests.conftest import ROOT
 
@@ -82,3 +86,26 @@ def test_few_modules_lie_outside_the_folders():
 def test_no_test_imports_the_benchmarks():
     for path in (ROOT / "tests").rglob("*.py"):
         assert not any(name.startswith("benchmarks") for name in imported_names(path)), path
+
+
+FIRST_RESULT = """
+import sys, sanlite
+from sanlite.assets import PORTRAIT
+
+faces = sanlite.Detector(backend="native").predict(PORTRAIT)
+sanlite.head_pose(faces)
+print(*(name for name, module in sys.modules.items() if getattr(module, "__file__", None)))
+"""
+
+
+@pytest.mark.slow
+def test_a_photo_loads_no_agents_and_no_package_but_numpy_opencv_and_pillow():
+    pytest.importorskip("sanlite.backends.native._core")
+
+    def loaded(program):
+        return set(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split())
+
+    modules = loaded(FIRST_RESULT) - loaded("import sys, PIL.Image; print(*sys.modules)")
+    packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+    assert {name for name in packages if name[0] != "_"} - {"PIL"} == {"cv2", "numpy", "sanlite"}
+    assert not modules & {"importlib.metadata", "sanlite.agents"}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_data_files
+from PyInstaller.utils.hooks import collect_data_files, copy_metadata
 
 from sanlite.model.bundle import MODELS
 
@@ -10,7 +10,8 @@ _PACKAGE = Path(__file__).parents[2]
 
 datas = [
     *collect_data_files("sanlite", includes=["**/*.csv", "**/*.cu", "**/*.jpg", "**/*.toml"]),
-    (str(MODELS), "sanlite/models"),
+    (str(MODELS), "sanlite/models"),  # only the open ones, where the open wheel is installed
+    *copy_metadata("sanlite"),  # the licences, and the extras that messages name
 ]
 # Listed from the files, since PyInstaller's `collect_submodules` would import PyTorch.
 hiddenimports = [
