@@ -13,21 +13,8 @@ from sanlite.errors import InputError, redact
 from sanlite.image.decoding import decode, open_header, orientation_of, upright_size
 
 IMAGE_SUFFIXES = frozenset(
-    {
-        ".avif",
-        ".bmp",
-        ".heic",
-        ".heif",
-        ".hif",
-        ".jp2",
-        ".jpeg",
-        ".jpg",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
+    {".jpeg", ".jpg", ".jp2", ".heic", ".heif", ".hif", ".avif"}
+    | {".bmp", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 
 # A smaller JPEG is decoded whole: reducing it saves too little to risk a second decoding.
@@ -58,7 +45,7 @@ class Photo:
             image = open_header(file, self._name)
             self.width, self.height = upright_size(image)
             if isinstance(image, JpegImageFile):
-                header = file.tell()
+                header = file.tell() or None  # Pillow rewinds a file of several pictures
                 file.seek(0)
                 self._content = file.read() + _FILLING
                 if self.width * self.height < _LARGE_PIXELS or _LOSSLESS in self._content[:header]:

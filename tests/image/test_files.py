@@ -328,6 +328,11 @@ def test_a_cut_off_jpeg_is_refused_at_any_scale(any_jpeg_is_large, picture):
         Photo(encoded(picture, "JPEG")[:-200]).reduced(8)
 
 
+def test_a_phones_jpeg_with_a_second_picture_is_reduced_too(any_jpeg_is_large, picture):
+    content = encoded(picture, "MPO", save_all=True, append_images=[picture.resize((9, 9))])
+    assert Photo(content).reduced(2).frame.shape == (80, 65, 3)
+
+
 def test_a_lossless_jpeg_is_decoded_whole(any_jpeg_is_large):
     head = bytes.fromhex(
         "ffd8 ffc3000b 08 0040 0040 01 011100 ffc40014 00 01" + "00" * 16 + "ffda0008 010100 010000"
