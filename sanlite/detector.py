@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sanlite.analysis.readout import register_readout
-from sanlite.backends.base import Backend, Located
+from sanlite.backends.base import Backend
 from sanlite.backends.select import open_backend
+from sanlite.backends.shutdown import finished_before_exit
 from sanlite.faces import Faces
 from sanlite.files import StrPath
-from sanlite.image import DeviceFrame, Frame, load_image
+from sanlite.image import DeviceFrame, load_image
 from sanlite.image.files import Reduced, is_encoded, open_photo
 from sanlite.model.bundle import DEFAULT_MODEL, open_bundle, open_finder, portable_name
 from sanlite.pipeline.aggregate import Aggregator
 from sanlite.pipeline.checks import check_batch, check_boxes, check_landmarks, check_settings
-from sanlite.pipeline.pipeline import Candidate, FrameCandidates, Pipeline
+from sanlite.pipeline.pipeline import FrameCandidates, Pipeline
 from sanlite.pipeline.reduced import in_full_picture, search_photo
 from sanlite.pipeline.shape import read_shape
 
@@ -81,6 +82,7 @@ class Detector:
     def max_faces(self) -> int | None:
         return self.pipeline.max_faces
 
+    @finished_before_exit
     def predict(
         self,
         image: Any,
@@ -126,6 +128,7 @@ class Detector:
                 held, reductions, pixels = [], [], 0
         return [*results, *map(in_full_picture, self.pipeline.run(held, wanted), reductions)]
 
+    @finished_before_exit
     def aggregate(self, image: Any, boxes: ArrayLike | None = None, channels: str = "bgr") -> np.ndarray:
         """The style-aggregated crop of each face that `predict` gives, as uint8 BGR (N, size, size, 3)."""
         seen, _ = self._search(image, boxes, channels)
@@ -133,6 +136,7 @@ class Detector:
         self._aggregator = aggregator = self._aggregator or Aggregator(self.bundle)
         return aggregator(seen.frame, points)
 
+    @finished_before_exit
     def _search(
         self, image: Any, boxes: ArrayLike | None, channels: str
     ) -> tuple[FrameCandidates, Reduced | None]:
@@ -145,14 +149,6 @@ class Detector:
         frame = load_image(image, channels)
         candidates = self.pipeline.find(frame) if boxes is None else check_boxes(boxes, *frame.shape[:2])
         return FrameCandidates(frame, candidates, boxes is not None), None
-
-    def candidates(self, frame: Frame, boxes: ArrayLike | None) -> list[Candidate]:
-        """Where faces may be in a frame from `load_image`, or the caller's boxes."""
-        return self.pipeline.find(frame) if boxes is None else check_boxes(boxes, *frame.shape[:2])
-
-    def refine(self, frame: Frame, affines: np.ndarray) -> Located:
-        """One unchecked pass over (N, 2, 3) crops of a frame from `load_image`."""
-        return self.pipeline.locate([frame] * len(affines), affines)
 
     def warmup(self) -> None:
         """Pay now for whatever a first call would build or capture."""

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO, cast
 from xml.etree import ElementTree
-from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def write_dlib(stream: TextIO, records: Iterable[Record], origin: Origin) -> Non
     """Coordinates are rounded, since dlib refuses fractions."""
     digits = max(len(str(origin.points - 1)), 2)  # dlib orders parts by their names as text
     stream.write("<?xml version='1.0' encoding='UTF-8'?>\n<dataset>\n<name>sanlite</name>\n")
-    stream.write(f"<comment>{escape(origin.credit)}</comment>\n<images>\n")
+    stream.write(f"<comment>{html.escape(origin.credit, quote=False)}</comment>\n<images>\n")
     for record in records:
         lines = [f"  <image file={_quoted(record.image)} width='{record.width}' height='{record.height}'>"]
         for face in record.faces:
@@ -50,7 +49,7 @@ def write_dlib(stream: TextIO, records: Iterable[Record], origin: Origin) -> Non
 def _quoted(name: str) -> str:
     """As it stands, even with an `&`, since that is how dlib reads it."""
     if NOT_FOR_DLIB.search(name):  # only in a job that version 0.1.0 began
-        return quoteattr(name)
+        name = re.sub('[&<>"\t\n\r]', lambda letter: f"&#{ord(letter[0])};", name)
     return f"'{name}'" if '"' in name else f'"{name}"'
 
 

@@ -3,24 +3,6 @@
 import json
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from sanlite.faces import Faces
-
-
-def face_records(faces: Faces) -> list[dict[str, Any]]:
-    """Each face as JSON values: box, confidence, points and scores, and its id where it is tracked."""
-    fields = {
-        "box": faces.boxes,
-        "confidence": faces.confidence,
-        "points": faces.points,
-        "scores": faces.scores,
-    }
-    columns = {name: array.astype(np.float64).round(3).tolist() for name, array in fields.items()}
-    if faces.ids is not None:
-        columns = {"id": faces.ids.tolist(), **columns}
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
 
 def compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))

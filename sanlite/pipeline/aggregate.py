@@ -3,8 +3,9 @@
 import numpy as np
 
 from sanlite.errors import BundleError
-from sanlite.geometry import crop, rotated_boxes
-from sanlite.image.frame import Frame, to_bgr
+from sanlite.geometry import rotated_boxes
+from sanlite.image.frame import Frame, in_host_memory
+from sanlite.image.sampling import crop_frame
 from sanlite.model.bundle import AGGREGATE_GRAPH, Bundle
 
 
@@ -22,10 +23,12 @@ class Aggregator:
 
     def __call__(self, frame: Frame, points: np.ndarray) -> np.ndarray:
         """uint8 BGR (N, S, S, 3) for the faces at (N, K, 2) points."""
-        frame, size = to_bgr(frame, "aggregate"), self._rule.size
+        frame, size = in_host_memory(frame, "aggregate"), self._rule.size
         faces = np.empty((len(points), size, size, 3), np.uint8)
         for face, affine in zip(
             faces, self._rule.affines(rotated_boxes(points, [0] * len(points))), strict=True
         ):
-            face[:] = self._session.run(["image"], {"crops": crop(frame, affine, size, size)[None]})[0][0]
+            face[:] = self._session.run(["image"], {"crops": crop_frame(frame, affine, size, size)[None]})[0][
+                0
+            ]
         return faces
