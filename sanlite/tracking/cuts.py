@@ -44,7 +44,7 @@ class Cuts:
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._thumbnail, self._usual_change = np.zeros((_ROWS, _COLUMNS, 3), np.uint8), 0.0
+        self._levels, self._usual_change = np.zeros(_ROWS * _COLUMNS * 3, np.float32), 0.0
 
     def resize(self, height: int, width: int) -> None:
         across, down = width / _COLUMNS, height / _ROWS
@@ -52,8 +52,10 @@ class Cuts:
 
     def is_abrupt(self, frame: Frame) -> bool:
         """Whether this frame differs from the last far more than frames have lately."""
-        before, self._thumbnail = self._thumbnail, self._sample(frame, self._affine)
-        change, usual = cv2.norm(before, self._thumbnail, cv2.NORM_L2SQR) / before.size, self._usual_change
+        self._thumbnail = self._sample(frame, self._affine)
+        moves, self._levels = self._levels, self._thumbnail.ravel().astype(np.float32)
+        moves -= self._levels  # cv2.norm takes twice as long
+        change, usual = float(moves.dot(moves)) / len(moves), self._usual_change
         limit = _ABRUPT * usual + _LEAST_CHANGE
         self._usual_change += 0.3 * (min(change, limit) - usual)
         return change > limit or change > _ALWAYS_ABRUPT

@@ -57,38 +57,37 @@ class Smoother:
     """Filters (K,) complex64 points, x + iy, so that one operation serves both axes."""
 
     def __init__(self, points: np.ndarray, parts: Parts) -> None:
-        self._parts = parts
-        self._points = self._raw = points
-        self._move = np.zeros_like(points)
+        self._parts, self._raw = parts, points
+        self._move = self._held = np.zeros_like(points)
         self._variance = 0.0  # of a raw point, in square pixels
 
     def update(self, raw: np.ndarray, size: float) -> np.ndarray:
-        """The steadied points of the next frame, for a face `size` pixels across."""
+        """The next frame's steadied points, as a new array, for a face `size` pixels across."""
         eyes, inner, index, means = self._parts
         unit = abs(raw.item(eyes[1]) - raw.item(eyes[0])) if eyes else _EYE_DISTANCE * size
-        variance = self._measure_noise(raw, (LEAST_NOISE * unit) ** 2 + 1e-9)
 
-        held = raw - self._points
+        # The noise shows in how the points' moves change, less what they share. Motion adds little to that.
+        move = raw - self._raw
+        jerk = move - self._move
+        seen, variance = (mean_square(jerk) - abs(complex(inner.dot(jerk))) ** 2) / 6, self._variance
+        variance += NOISE_RATE * (min(seen, MAX_SURPRISE * variance) - variance)
+        variance = max(variance, (LEAST_NOISE * unit) ** 2, 1e-9)
+
+        held = self._held + move
         shift = complex(inner.dot(held))
         held -= shift
         flat = held.view(np.float32)
-        squares = means.dot(flat * flat)
-        flat *= (HELD * variance**2 / (squares * squares + variance**2)).take(index)
-        held += shift * HELD / (1 + (abs(shift) ** 2 / (SHIFT_LIMIT**2 * variance)) ** 2)
+        shares = [HELD / (1 + (square / variance) ** 2) for square in means.dot(flat * flat).tolist()]
+        flat *= np.array(shares, np.float32)[index]
+        held += shift * HELD / (1 + (abs(shift / SHIFT_LIMIT) ** 2 / variance) ** 2)
 
         most = MAX_DISTANCE * unit
-        if float(flat.dot(flat)) > len(raw) * most**2:  # a quick test, since the mean is at most the RMS
+        if mean_square(held) > most**2:  # a quick test, since the mean is at most the root of this
             held *= min(most / float(np.abs(held).mean()), 1)
-        self._points = raw - held
-        return self._points
+        self._raw, self._move, self._held, self._variance = raw, move, held, variance
+        return raw - held
 
-    def _measure_noise(self, raw: np.ndarray, least: float) -> float:
-        """From how the points' moves change between frames, less what they share: motion adds little."""
-        move = raw - self._raw
-        jerk = move - self._move
-        flat = jerk.view(np.float32)
-        seen = (float(flat.dot(flat)) / len(raw) - abs(complex(self._parts.inner.dot(jerk))) ** 2) / 6
-        variance = self._variance
-        variance = max(variance + NOISE_RATE * (min(seen, MAX_SURPRISE * variance) - variance), least)
-        self._raw, self._move, self._variance = raw, move, variance
-        return variance
+
+def mean_square(points: np.ndarray) -> float:
+    flat = points.view(np.float32)
+    return float(flat.dot(flat)) / len(points)  # numpy's own scalars are slow

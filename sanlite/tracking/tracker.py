@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sanlite.backends.shutdown import finished_before_exit
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.faces import Faces
@@ -74,10 +75,11 @@ class Tracker:
                 raise InputError(f"{name} is {value!r}; expected seconds, 0 or more")
         if keep not in KEEP:
             raise InputError(f"keep is {keep!r}; expected 'first' or 'largest'")
-        self._detector, self._smooth = detector, smooth
+        self._detector = detector
         self._find_every, self._remember = find_every, remember
         model = detector.pipeline.model
-        self._scheme, self._parts, self._has_head = model.scheme, parts_of(model), model.rejection is not None
+        self._scheme, self._outputs, self._has_head = model.scheme, model.outputs, model.rejection is not None
+        self._parts = parts_of(model) if smooth else None
         wanted = detector.pipeline.min_confidence
         self._least_confidence = _KEEP if wanted is None else min(wanted, _KEEP)
         self._most = detector.max_faces or sys.maxsize
@@ -95,6 +97,7 @@ class Tracker:
         # Our own clock only runs forwards, whatever the timestamps do.
         self._timestamp, self._clock, self._last_find = math.inf, 0.0, -math.inf
 
+    @finished_before_exit
     def update(self, frame: Any, timestamp: float | None = None, channels: str = "bgr") -> Faces:
         """The faces of the next frame, most confident first, with `ids`. A box just holds its points.
 
@@ -154,10 +157,10 @@ class Tracker:
                 track.advance()
         self._locate(frame, tracks)
         jumped = strayed = list(filter(Track.has_strayed, tracks))
-        for passes in range(1, CONSTANTS.max_passes + 1):
-            if not (jumped := jumped and self._recentre(jumped)) or passes == CONSTANTS.max_passes:
-                break
+        passes = 1
+        while jumped and (jumped := self._recentre(jumped)) and passes < CONSTANTS.max_passes:
             self._locate(frame, jumped)  # the last pass only showed roughly where these went
+            passes += 1
         lost = list(filterfalse(self._is_face, tracks))
         if strayed and len(tracks) > 1:
             # Where two meet on one face, it belongs to the one that moved less to get there.
@@ -193,7 +196,7 @@ class Tracker:
         joined = _as_complex(points)
         for row, logit in enumerate(logits.tolist()):
             track = tracks[row]
-            track.points, track.scores, track.logit = joined[row, :, 0], scores[row], logit
+            track.points, track.scores, track.logit = joined[row], scores[row], logit
 
     def _recentre(self, tracks: list[Track]) -> list[Track]:
         """Move the placements to the points, and return the tracks whose crop was poor."""
@@ -201,7 +204,8 @@ class Tracker:
         # `fit` reads the roll from the eyes and chin where it can, and else keeps the one that it is given.
         reads_roll = self._scheme.eyes and "jaw" in self._scheme.regions
         given = [track.placement if reads_roll else track.turned() for track in tracks]
-        for track, placement in zip(tracks, pipeline.fit(given, _points(tracks)), strict=True):
+        points = np.array([track.points for track in tracks])[..., None].view(np.float32)
+        for track, placement in zip(tracks, pipeline.fit(given, points), strict=True):
             poor = pipeline.next_crop(widened(track.placement), placement) is not None
             # A poor crop's points are too rough to rest on, so the next ones move the placement again.
             track.placement, track.anchor = placement, None if poor else track.points
@@ -267,7 +271,7 @@ class Tracker:
         if self._by_size or self._region:  # the most confident faces may not be the ones wanted
             pipeline = replace(pipeline, max_faces=None)
         points, scores, (faces,) = pipeline.detect([image])
-        joined, born = _as_complex(points)[..., 0], []
+        joined, born = _as_complex(points), []
         for face in faces:
             if not self._region or holds(self._region, face.fitted):
                 seen = self._cuts.look(image.frame, face.fitted), self._clock
@@ -313,23 +317,20 @@ class Tracker:
 
     def _faces(self) -> Faces:
         tracks, pipeline = self._tracks, self._detector.pipeline
-        if not tracks:
-            none = Faces.empty(pipeline.model.outputs)
-            return pipeline.faces(
-                none.points, none.scores, none.boxes, none.confidence, np.empty(0, np.int64)
-            )
-        if self._smooth:
-            for track in tracks:
-                track.smooth(self._parts)
-        if len(tracks) == 1:  # the usual case, and copying an array is quicker than stacking a list of them
-            track = tracks[0]
-            points, scores = track.points[None, :, None].copy().view(np.float32), track.scores[None].copy()
+        if len(tracks) == 1:  # the usual case, and a view is quicker than stacking a list
+            (track,) = tracks
+            joined, scores = track.reported(self._parts), track.scores[None]
             confidence, ids = [track.confidence], [track.id]
         else:
             tracks.sort(key=lambda track: -track.confidence)
-            points, scores = _points(tracks), np.array([track.scores for track in tracks])
+            joined = np.array([track.reported(self._parts) for track in tracks], np.complex64)
+            scores = np.array([track.scores for track in tracks], np.float32).reshape(-1, self._outputs)
             confidence, ids = [track.confidence for track in tracks], [track.id for track in tracks]
-        boxes = _boxes(points[:, : self._scheme.count])
+        points = joined.view(np.float32).reshape(-1, self._outputs, 2)
+        # `geometry.tight_boxes`, but quicker: numpy sorts faster than it reduces along a middle axis.
+        ordered = points[:, : self._scheme.count].copy()
+        ordered.sort(1)
+        boxes = ordered.take(_ENDS, 1).reshape(-1, 4)
         return pipeline.faces(
             points, scores, boxes, np.array(confidence, np.float32), np.array(ids, np.int64)
         )
@@ -344,18 +345,6 @@ def _claim(track: Track) -> float:
     return _size(track) * (_CLEARLY_LARGER if track.id >= 0 else 1)
 
 
-def _boxes(points: np.ndarray) -> np.ndarray:
-    """`geometry.tight_boxes`, but quicker: numpy sorts faster than it reduces along a middle axis."""
-    ordered = points.copy()
-    ordered.sort(1)
-    return ordered.take(_ENDS, 1).reshape(-1, 4)
-
-
-def _points(tracks: list[Track]) -> np.ndarray:
-    """A new (N, K, 2) array."""
-    return np.array([track.points for track in tracks]).view(np.float32).reshape(len(tracks), -1, 2)
-
-
 def _as_complex(points: np.ndarray) -> np.ndarray:
-    """(N, K, 2) points as (N, K, 1), x + iy."""
-    return np.ascontiguousarray(points).view(np.complex64)
+    """(N, K, 2) points as (N, K), x + iy."""
+    return np.ascontiguousarray(points).view(np.complex64)[..., 0]

@@ -10,7 +10,7 @@ import numpy as np
 from sanlite.geometry import RotatedBox
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.tracking.cuts import Look
-from sanlite.tracking.smoothing import Parts, Smoother
+from sanlite.tracking.smoothing import Parts, Smoother, mean_square
 
 # The crop stays put until the points have moved this far, as a share of the face's size. That saves work, and
 # a crop that chased every wobble of the points would feed their noise back into the network.
@@ -105,22 +105,20 @@ class Track:
         self.previous, self.seen = now, clock
 
     def has_strayed(self) -> bool:
-        if self.anchor is None:
-            return True
-        moves = self.points - self.anchor
-        squares = complex(np.vdot(moves, moves)).real  # numpy's own scalars are slow
-        return not squares < len(moves) * (_SLACK * size_of(self.placement)) ** 2
+        slack = _SLACK * size_of(self.placement)
+        return self.anchor is None or not mean_square(self.points - self.anchor) < slack * slack
 
     def turned(self) -> RotatedBox:
         """The placement, rolled as far as the points have since their first frame: for unknown schemes."""
         first, now = (points - points.mean() for points in (self._first_points, self.points))
         return self.placement._replace(roll=self._first_roll + cmath.phase(np.vdot(first, now)))
 
-    def smooth(self, parts: Parts) -> None:
-        if self.filter is None:
-            self.filter = Smoother(self.points, parts)
-        else:
-            self.points = self.filter.update(self.points, size_of(self.placement))
+    def reported(self, parts: Parts | None) -> np.ndarray:
+        """This frame's points as a new array, steadied if `parts` are given."""
+        if self.filter:
+            return self.filter.update(self.points, size_of(self.placement))
+        self.filter = parts and Smoother(self.points, parts)
+        return self.points.copy()
 
     def rescale(self, across: float, down: float) -> None:
         """Carry over to frames of another size."""
