@@ -44,7 +44,8 @@ class Cuts:
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._levels, self._usual_change = np.zeros(_ROWS * _COLUMNS * 3, np.float32), 0.0
+        self._levels = np.zeros(_ROWS * _COLUMNS * 3, np.float32)  # the last thumbnail's
+        self._usual_change = 0.0
 
     def resize(self, height: int, width: int) -> None:
         across, down = width / _COLUMNS, height / _ROWS
@@ -52,7 +53,7 @@ class Cuts:
 
     def is_abrupt(self, frame: Frame) -> bool:
         """Whether this frame differs from the last far more than frames have lately."""
-        self._thumbnail = self._sample(frame, self._affine)
+        self._thumbnail = self._sample(frame, self._affine, _COLUMNS, _ROWS)
         moves, self._levels = self._levels, self._thumbnail.ravel().astype(np.float32)
         moves -= self._levels  # cv2.norm takes twice as long
         change, usual = float(moves.dot(moves)) / len(moves), self._usual_change
@@ -81,13 +82,11 @@ class Cuts:
         if np.hypot(*move) < _PAN * face.width:
             return False
         affine[:, 2] += move
-        moved = self._room(old, self._sample(frame, affine))
+        moved = self._room(old, self._sample(frame, affine, _COLUMNS, _ROWS))
         return moved > _SAME_ROOM and moved > self._room(old, self._thumbnail)
 
-    def _sample(
-        self, frame: Frame, affine: np.ndarray, width: int = _COLUMNS, height: int = _ROWS
-    ) -> np.ndarray:
-        return self._detector.pipeline.live_backend().thumbnail(frame, affine, width, height)
+    def _sample(self, frame: Frame, affine: np.ndarray, *size: int) -> np.ndarray:
+        return self._detector.pipeline.live_backend().thumbnail(frame, affine, *size)
 
     def _room(self, old: Look, thumbnail: np.ndarray) -> float:
         """The likeness of two thumbnails, away from the head."""
@@ -99,7 +98,7 @@ class Cuts:
 
 def _cells(head: np.ndarray) -> np.ndarray:
     """Black wherever a part of a cell is outside the frame."""
-    whole = head.any(2).reshape(_CELLS, -1, _CELLS, _HEAD.size // _CELLS).all((1, 3))
+    whole = head.max(2).reshape(_CELLS, -1, _CELLS, _HEAD.size // _CELLS).min((1, 3)) > 0
     cells: np.ndarray = cv2.resize(head, (_CELLS, _CELLS), interpolation=cv2.INTER_AREA) * whole[..., None]
     return cells
 

@@ -30,7 +30,7 @@ class Parts(NamedTuple):
 
     eyes: tuple[int, int] | None
     inner: np.ndarray  # (K,) weights that give the mean of the points, without the jaw, which is noisier
-    index: np.ndarray  # (2K,) the part of each x and y
+    part: np.ndarray  # (2K,) the part of each x and y
     means: np.ndarray  # (parts, 2K) from squares to each part's mean, over the square of its limit
 
 
@@ -63,7 +63,7 @@ class Smoother:
 
     def update(self, raw: np.ndarray, size: float) -> np.ndarray:
         """The next frame's steadied points, as a new array, for a face `size` pixels across."""
-        eyes, inner, index, means = self._parts
+        eyes, inner, part, means = self._parts
         unit = abs(raw.item(eyes[1]) - raw.item(eyes[0])) if eyes else _EYE_DISTANCE * size
 
         # The noise shows in how the points' moves change, less what they share. Motion adds little to that.
@@ -78,7 +78,7 @@ class Smoother:
         held -= shift
         flat = held.view(np.float32)
         shares = [HELD / (1 + (square / variance) ** 2) for square in means.dot(flat * flat).tolist()]
-        flat *= np.array(shares, np.float32)[index]
+        flat *= np.array(shares, np.float32)[part]
         held += shift * HELD / (1 + (abs(shift / SHIFT_LIMIT) ** 2 / variance) ** 2)
 
         most = MAX_DISTANCE * unit

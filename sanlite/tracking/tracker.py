@@ -29,9 +29,7 @@ _USUAL_STEP = 1 / 30
 _LONGEST_STEP = 1e6  # seconds; a wilder one would leave the clock too coarse to tick
 _RETRY = 0.1  # seconds between finder runs while a face is missing
 _LOOK_EVERY = 0.11  # seconds between notes of how a face looks
-_MOST_FAR = (
-    12  # distant pairs of a new and a lost face that are tested for a pan, which bounds a crowd's cost
-)
+_MOST_FAR = 12  # distant pairs of a new and a lost face that are tested for a pan; a crowd has thousands
 
 # A followed face needs no finder, which a passing hand would fool. If it fails these, it is searched for.
 _KEEP = 0.7  # the landmark network's face probability, below which a track ends at once
@@ -51,7 +49,7 @@ class Tracker:
     """Follows the faces of one video, and gives each an id. Several Trackers may share a Detector.
 
     Args:
-        smooth: Steady the points. They stay within 2.5% of the eye distance of the raw ones, on average.
+        smooth: Steady the points. Their mean distance from the raw ones stays under 2.5% of the eye distance.
         find_every: Seconds between searches for new faces. A loss or a cut starts a search at once.
         remember: Seconds for which a lost face gets its id back, if it returns near where it was.
         keep: Which faces stay when there are more than the Detector's `max_faces`. With "first", a face keeps
@@ -298,15 +296,11 @@ class Tracker:
         for new, old in sorted(pairs, key=lambda pair: distance(pair[0].placement, pair[1].previous)):
             if new.id >= 0 or old not in self._lost:
                 continue
-            if within_reach(new.placement, old.previous):
-                same = not old.before_cut or self._cuts.is_same(frame, new.placement, old.look)
-            else:
-                far += 1
-                same = (
-                    old.before_cut
-                    and far <= _MOST_FAR
-                    and self._cuts.has_panned(frame, new.placement, old.look)
-                )
+            same = within_reach(new.placement, old.previous)
+            if old.before_cut and same:
+                same = self._cuts.is_same(frame, new.placement, old.look)
+            elif old.before_cut and (far := far + 1) <= _MOST_FAR:
+                same = self._cuts.has_panned(frame, new.placement, old.look)
             if same:
                 new.id = old.id
                 self._lost.remove(old)
@@ -316,7 +310,7 @@ class Tracker:
                 self._next_id += 1
 
     def _faces(self) -> Faces:
-        tracks, pipeline = self._tracks, self._detector.pipeline
+        tracks = self._tracks
         if len(tracks) == 1:  # the usual case, and a view is quicker than stacking a list
             (track,) = tracks
             joined, scores = track.reported(self._parts), track.scores[None]
@@ -330,10 +324,12 @@ class Tracker:
         # `geometry.tight_boxes`, but quicker: numpy sorts faster than it reduces along a middle axis.
         ordered = points[:, : self._scheme.count].copy()
         ordered.sort(1)
-        boxes = ordered.take(_ENDS, 1).reshape(-1, 4)
-        return pipeline.faces(
-            points, scores, boxes, np.array(confidence, np.float32), np.array(ids, np.int64)
+        rest = (
+            ordered.take(_ENDS, 1).reshape(-1, 4),
+            np.array(confidence, np.float32),
+            np.array(ids, np.int64),
         )
+        return self._detector.pipeline.faces(points, scores, *rest)
 
 
 def _size(track: Track) -> float:

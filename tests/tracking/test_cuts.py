@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from sanlite import Tracker
+from sanlite.tracking.cuts import Cuts
 
 SIZE = 560, 320
 
@@ -97,12 +98,17 @@ def test_reset_gives_new_ids_and_searches_at_once(tiny, shot):
     assert again.ids.tolist() == [1] and np.array_equal(again.points, first.points)
 
 
-def test_a_lost_face_leaves_no_tangle(tiny, shot):
-    for room in range(12):
-        tracker, x = Tracker(tiny, remember=0), 325 + 3 * room
-        tracker.update(shot(room, (1, x + 30, 130), (0, 280, 120)))
-        faces = tracker.update(shot(room, (1, x + 30, 130)))
-        assert len(faces) == 1 and abs(faces.points[0, 30, 0] - x - 30) < 8
+def test_a_lost_face_leaves_no_tangle(tiny, portrait, monkeypatch):
+    monkeypatch.setattr(Cuts, "is_same", lambda *_: True)  # as when it goes too slowly to be a cut
+    head, clutter = portrait[50:200, 160:290], portrait[230:]
+    for x in range(0, 360, 18):
+        gone = np.roll(clutter, x, 1)[:, :360]
+        gone[60:210, 190:320] = head[:, ::-1]
+        both, tracker = gone.copy(), Tracker(tiny)
+        both[60:210, 70:200] = head
+        assert len(tracker.update(both)) == 2
+        faces = tracker.update(gone)
+        assert len(faces) == 1 and abs(faces.points[0, 30, 0] - 255) < 8
 
 
 def test_clips_of_different_people_in_one_room(tiny, data):
