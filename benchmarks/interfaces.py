@@ -28,7 +28,6 @@ import sanlite
 from benchmarks.common import ROOT, crowd, least_ms, parser, read_clips, save, table
 from benchmarks.peers.client import contestant
 from sanlite import Detector, Tracker, VideoReader
-from sanlite.analysis.events import Events
 from sanlite.assets import PORTRAIT
 from sanlite.cli.main import main as command_line
 from sanlite.formats import read_annotations
@@ -38,7 +37,7 @@ from sanlite.tracking.video import video_writer
 
 Call = Callable[[], object]
 SMALL, LARGE = (640, 480), (4000, 3000)
-FRAMES = 24  # of each clip
+FRAMES = 20  # of each clip
 OF_POINTS = (
     *("eye_openness", "mouth_openness", "five_points", "regions", "head_pose", "readings"),
     *("gaze", "points_3d", "expressions", "to_json", "to_pandas"),
@@ -125,7 +124,7 @@ def picture_cases(detector: Detector, size: tuple[int, int], scratch: Path) -> I
 
 def point_cases(detector: Detector) -> Iterator[Case]:
     for frame in photo(SMALL), crowd(*SMALL, 5):
-        tracker, clock, events = Tracker(detector), count(0, 1 / 30), Events()
+        tracker, clock, events = Tracker(detector), count(0, 1 / 30), sanlite.Events()
         faces = tracker.update(frame)
         calls = {name: partial(getattr(sanlite, name), faces) for name in OF_POINTS}
         calls["head_transform"] = partial(sanlite.head_transform, faces, sanlite.camera_matrix(*SMALL))
@@ -212,7 +211,7 @@ def timed(case: Case) -> dict[str, Any]:
 
 def against_mediapipe(python: str, data: Path, scratch: Path) -> list[dict[str, Any]]:
     """The contestants take turns, each in a process of its own. Calls that find no face do not count."""
-    clips, content = [clip[:FRAMES] for clip in read_clips(data)], jpeg(photo(LARGE))
+    clips, content = read_clips(data), jpeg(photo(LARGE))
     inputs: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
         f"a 12-megapixel JPEG of {len(content) / 1e6:.1f} MB": ("JPEG", lambda _: content),
         "a 1920x1440 still": ("still", lambda frame: cv2.resize(frame, (1920, 1440))),
@@ -226,10 +225,11 @@ def against_mediapipe(python: str, data: Path, scratch: Path) -> list[dict[str, 
         for label, (job, make) in inputs.items():
             times = defaultdict(list)
             for clip in clips:
-                np.save(frames, list(map(make, clip)))
+                chosen = clip[:: 1 if job.startswith("tracking") else len(clip) // FRAMES][:FRAMES]
+                np.save(frames, list(map(make, chosen)))
                 for name, ask in workers.items():
                     times[name] += [
-                        ms for ms, faces in ask("turn", job, frames, [[]] * len(clip), 0.25) if faces
+                        ms for ms, faces in ask("turn", job, frames, [[]] * FRAMES, 0.25) if faces
                     ]
             ms = {name: float(np.median(times[name])) for name in names}
             rows.append({"input": label} | {f"{name} ms": ms[name] for name in names})
