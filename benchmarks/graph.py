@@ -159,7 +159,7 @@ def main() -> None:
     options.add_argument("--every", type=int, default=4, help="take every Nth face")
     arguments = options.parse_args()
     data, every = arguments.data, arguments.every
-    frames = list(chain(*(clip[:40] for clip in read_clips(data))))
+    frames = list(chain(*read_clips(data)))
     measures: dict[str, Callable[[str], list[dict[str, Any]]]] = {
         "accuracy": lambda model: accuracy(contestants(model), list(chain(*read_test_sets(data)))[::every]),
         "time": lambda model: timing(contestants(model), frames),

@@ -60,7 +60,7 @@ class Crops(NamedTuple):
     truth: np.ndarray
 
     def nme(self, points: np.ndarray) -> float:
-        return float(nme(apply(self.affines, points), self.truth).mean())
+        return float(nme(apply(self.affines, points[:, : self.truth.shape[1]]), self.truth).mean())
 
 
 def split_faces(data: Path) -> tuple[list[Any], list[Any]]:
@@ -247,7 +247,7 @@ def main() -> None:
     scenes = scene_photos(args.data, args.validation)
     result["finder"] = finder(scenes[::4])
     for bundle in map(open_bundle, shipped() if args.models is None else args.models):
-        if bundle.kind == "san":
+        if not bundle.is_finder and bundle.landmarks.decode:
             crops = given_crops(faces, bundle.meta)
             result["landmarks"] += landmarks(bundle, crops)
             if bundle.has(LAYERS):

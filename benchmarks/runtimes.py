@@ -17,18 +17,20 @@ from sanlite import Detector
 from sanlite.assets import PORTRAIT
 from sanlite.export.folder import export_folder
 from sanlite.image import read_image
+from sanlite.model.bundle import open_finder
+from sanlite.pipeline.onnx.pipeline import GraphSpec
 
 WEB = ROOT / "export" / "web"
-PARTS = ("pipeline", "finder", "landmarks")
+PARTS = ("pipeline", "follow", "finder", "landmarks")
 KINDS = ("fp32", "fp16", "int8", "portable int8")
+Inputs = dict[str, np.ndarray]  # the pixels first
 
 
-def in_onnxruntime(path: Path, pixels: np.ndarray) -> np.ndarray:
-    session = onnxruntime.InferenceSession(path)
-    return session.run(None, {session.get_inputs()[0].name: pixels})[0]
+def in_onnxruntime(path: Path, inputs: Inputs) -> np.ndarray:
+    return onnxruntime.InferenceSession(path).run(None, inputs)[0]
 
 
-def in_web(path: Path, pixels: np.ndarray) -> np.ndarray:
+def in_web(path: Path, inputs: Inputs) -> np.ndarray:
     # For one run, optimising the WebAssembly costs more than it saves.
     command = [
         "node",
@@ -36,25 +38,26 @@ def in_web(path: Path, pixels: np.ndarray) -> np.ndarray:
         Path(__file__).with_suffix(".mjs"),
         WEB,
         path,
-        str(list(pixels.shape)),
     ]
-    done = subprocess.run(command, input=pixels.tobytes(), capture_output=True)
+    feeds = {name: [one.dtype.name, one.ravel().tolist(), one.shape] for name, one in inputs.items()}
+    done = subprocess.run(command, input=json.dumps(feeds).encode(), capture_output=True)
     if done.returncode:
         raise RuntimeError(done.stderr.decode())
     return np.array(json.loads(done.stdout), np.float32)
 
 
-def in_openvino(path: Path, pixels: np.ndarray) -> np.ndarray:
+def in_openvino(path: Path, inputs: Inputs) -> np.ndarray:
     sys.modules["openvino_telemetry"] = None  # or the import would report itself over the network
     import openvino
 
     # Where the CPU has bf16, OpenVINO would compute coordinates in it.
-    return openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(pixels)[0]
+    return openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)[0]
 
 
-def in_opencv(path: Path, pixels: np.ndarray) -> np.ndarray:
+def in_opencv(path: Path, inputs: Inputs) -> np.ndarray:
     network = cv2.dnn.readNetFromONNX(str(path))
-    network.setInput(cv2.Mat(pixels, wrap_channels=False))
+    for name, array in inputs.items():
+        network.setInput(cv2.Mat(array, wrap_channels=False), name)
     return network.forward("maps" if path.name.startswith("finder") else "points")
 
 
@@ -78,22 +81,26 @@ def export(model: str, folder: Path) -> dict[tuple[str, str], Path]:
 
 
 @cache
-def cases(model: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each part, an input and the first output that Detector's fp32 networks give for it."""
+def cases(model: str) -> dict[str, tuple[Inputs, np.ndarray]]:
+    """For each part, its inputs and the first output that fp32 gives in ONNX Runtime for it."""
     image = read_image(PORTRAIT)
     frames, crops = cv2.resize(image[:410], (320, 256))[None], np.stack([image[70:198, 160:288]] * 2)
     with Detector(model, "onnxruntime", "cpu", "fp32") as detector:
+        points = detector.predict(image).points
+        follow = GraphSpec(detector.bundle, open_finder(None, model)).write("follow", "fp32")
+        moved = {"image": image, "previous": points + 10}  # so that it needs a second pass
         return {
-            "pipeline": (image, detector.predict(image).points),
-            "finder": (frames, detector.backend.run_finder(frames)),
-            "landmarks": (crops, detector.backend.run_landmarks(crops)[0]),
+            "pipeline": ({"image": image}, points),
+            "follow": (moved, onnxruntime.InferenceSession(follow).run(None, moved)[0]),
+            "finder": ({"frames": frames}, detector.backend.run_finder(frames)),
+            "landmarks": ({"crops": crops}, detector.backend.run_landmarks(crops)[0][:, : points.shape[1]]),
         }
 
 
 def check(model: str, part: str, kind: str, path: Path, runtime: str) -> float:
     """Run one cell, and raise unless it is right. Gives the mean error: in pixels, or in the maps' units."""
-    pixels, expected = cases(model)[part]
-    error = abs(RUNTIMES[runtime](path, pixels).reshape(expected.shape) - expected)
+    inputs, expected = cases(model)[part]
+    error = abs(RUNTIMES[runtime](path, inputs).reshape(expected.shape) - expected)
     if part == "finder":  # only the cells that fire are ever read
         error = error[0][:, expected[0, 0] > 0]
     limit = (0.6 if "int8" in kind else 0.2) / (4 if part == "finder" else 1)

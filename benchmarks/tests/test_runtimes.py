@@ -13,9 +13,14 @@ pytestmark = pytest.mark.slow
 
 MODEL = "san"  # it has every kind of layer that san-tiny has
 TABLE = re.findall(
-    r"^\| `(\w+)` \| ([\w ,]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M
+    r"^\| ([\w`, ]+) \| ([\w ,]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M
 )
-ROWS = [(part, kind, cells) for part, kinds, cells in TABLE for kind in kinds.split(", ")]
+ROWS = [
+    (part, kind, cells)
+    for parts, kinds, cells in TABLE
+    for part in re.findall(r"\w+", parts)
+    for kind in kinds.split(", ")
+]
 PROMISED = [
     (part, kind, runtime)
     for part, kind, cells in ROWS

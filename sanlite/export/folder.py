@@ -65,12 +65,12 @@ def export_folder(
             for part, content in parts.items():
                 (stage / f"{part}.{precision}.onnx").write_bytes(content)
                 files[f"{part}.{precision}.onnx"] = {"target": target, **_signature(content)}
-        if shape := read_shape(bundle):
-            count = bundle.landmarks.scheme.count
+        shape, count = read_shape(bundle), bundle.landmarks.scheme.count
+        if shape and not shape.matrix[:count, count:].any():  # the separate networks give no pupils to read
             np.save(stage / EXPORTED_SHAPE, shape.matrix[:count, :count])
         record = {
             "target": target,
-            "shape": EXPORTED_SHAPE if shape else None,
+            "shape": EXPORTED_SHAPE if (stage / EXPORTED_SHAPE).exists() else None,
             "model": _summary(bundle, _MODEL_FIELDS),
             "finder": _summary(finder_bundle, _FINDER_FIELDS),
             "expressions": read_readout(bundle).names if bundle.has(READOUT) else None,

@@ -25,6 +25,7 @@ def with_pupils_and_readout(folder):
     landmarks = {"scheme": scheme_for(count).name, "count": count}
     architecture = tiny.architecture | {"landmarks": count, "pupils": True}
     edited("san-tiny", folder, landmarks=landmarks, architecture=architecture)
+    np.save(folder / "shape.npy", np.eye(count + 2, dtype=np.complex64))
     widths = [2 * count + 4, 16, 16, GAZE.stop + count + 2]
     arrays = {f"weights{n}": rng.normal(0, 0.2, widths[n : n + 2]).astype("f4") for n in range(3)}
     arrays |= {f"bias{n}": rng.normal(0.3, 0.2, widths[n + 1]).astype("f4") for n in range(3)}

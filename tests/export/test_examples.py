@@ -29,6 +29,7 @@ def desk(tmp_path_factory, portrait):
     """The exported files, a faceless photo, and one of two faces that a phone stored on its side."""
     folder = tmp_path_factory.mktemp("examples")
     export_folder("san-tiny", folder / "onnx", ["fp32", "int8"])
+    export_folder("san-tiny", folder / "fixed", ["fp32"], target="tensorrt", frame=(800, 600), max_faces=3)
     pair = np.hstack([portrait[:300, 60:380], portrait[:300, 380:60:-1]])
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -72,7 +73,7 @@ def compiled(name, folder, *flags):
     ort = Path(os.environ.get("SANLITE_ORT", "unset"))
     header = next(ort.rglob("onnxruntime_cxx_api.h"), None)
     need(header, "set SANLITE_ORT to an unpacked ONNX Runtime release")
-    need(Path("/usr/include/opencv4/opencv2/imgcodecs.hpp").exists(), "no OpenCV headers")
+    need(Path("/usr/include/opencv4/opencv2/videoio.hpp").exists(), "no OpenCV headers")
     subprocess.run(
         [
             *(
@@ -86,6 +87,7 @@ def compiled(name, folder, *flags):
                 *flags,
             ),
             *("-isystem/usr/include/opencv4", "-lopencv_core", "-lopencv_imgproc", "-lopencv_imgcodecs"),
+            *(["-lopencv_videoio"] if name.startswith("follow") else []),
             *(f"-isystem{header.parent}", f"-L{ort}/lib", f"-Wl,-rpath,{ort}/lib", "-lonnxruntime"),
         ],
         check=True,
@@ -102,10 +104,32 @@ def test_cpp_with_onnx_runtime(desk, tiny):
 def test_cpp_with_a_stand_in_for_tensorrt(desk, tiny):
     """This checks the program's own steps, and nothing about TensorRT."""
     program = compiled("points_engine", desk, f"-I{STANDIN}")
-    export_folder("san-tiny", desk / "fixed", ["fp32"], target="tensorrt", frame=(800, 600), max_faces=3)
     check_program([program, desk / "fixed/pipeline.fp32.onnx"], desk, tiny, printed_points)
     other = subprocess.run([program, desk / "fixed/finder.fp32.onnx", desk / "two.jpg"], capture_output=True)
     assert other.returncode == 1 and b"sanlite build --frame" in other.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "files"), [("follow_onnx", "onnx/{}.int8"), ("follow_engine", "fixed/{}.fp32")]
+)
+def test_cpp_follows_a_face_and_draws_it(desk, tmp_path, tiny, portrait, name, files):
+    """The face ends on its side, where the finder cannot see it. The engine's TensorRT is a stand-in."""
+    moves = [cv2.getRotationMatrix2D((225, 130), 15 * step, 1) for step in range(8)]
+    writer = cv2.VideoWriter(str(tmp_path / "in.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (400, 300))
+    for frame in (portrait[212:, :400], *(cv2.warpAffine(portrait, move, (400, 300)) for move in moves)):
+        writer.write(frame)
+    writer.release()
+    models = [desk / f"{files.format(part)}.onnx" for part in ("pipeline", "follow")]
+    command = [compiled(name, desk, f"-I{STANDIN}"), *models, tmp_path / "in.avi", tmp_path / "out.mp4"]
+    rows = np.array(subprocess.check_output(command).split(), float).reshape(-1, 68, 4)
+    truth = np.concatenate([cv2.transform(tiny.predict(portrait).points, move) for move in moves])
+    assert rows[:, 0, 0].tolist() == [*range(1, 9)] and abs(rows[..., 2:] - truth).mean((1, 2)).max() < 1
+    video = cv2.VideoCapture(str(tmp_path / "out.mp4"))
+    drawn = [video.read()[1] for _ in range(9)][-1].astype(int)
+    x, y = ((rows[-1, :16, 2:] + rows[-1, 1:17, 2:]) / 2).round().astype(int).T  # between the jaw's points
+    assert (drawn[y, x, 1] > drawn[y, x, 2] + 20).all()
+    again = subprocess.run(command, capture_output=True)
+    assert again.returncode == 1 and b"exists" in again.stderr
 
 
 @pytest.fixture(scope="module")
@@ -137,13 +161,13 @@ def wait_for(page, text):
     page.get_by_role("status").filter(has_text=text).wait_for()
 
 
-def assert_drawn(page, points):
+def assert_drawn(page, points, tolerance=60):
     colours = page.evaluate(
         """points => points.map(([x, y]) =>
             Array.from(document.querySelector("canvas").getContext("2d").getImageData(x, y, 1, 1).data))""",
         points.reshape(-1, 2).round().tolist(),
     )
-    assert (abs(np.array(colours) - [0, 255, 128, 255]).max(1) < 60).mean() > 0.9
+    assert (abs(np.array(colours) - [0, 255, 128, 255]).max(1) < tolerance).mean() > 0.9
 
 
 def test_the_page_draws_on_photos_and_on_the_camera(site, browser, desk, tiny, portrait):
@@ -154,7 +178,9 @@ def test_the_page_draws_on_photos_and_on_the_camera(site, browser, desk, tiny, p
     wait_for(page, "Ready")
     page.get_by_label("Photo").set_input_files(desk / "two.jpg")
     wait_for(page, "2 faces")
-    assert_drawn(page, tiny.predict(desk / "two.jpg").points)
+    points = tiny.predict(desk / "two.jpg").points
+    assert_drawn(page, points)
+    assert_drawn(page, (points[:, :16] + points[:, 1:17]) / 2, 150)  # the jaw's contour
     for photo, text in (("broken.jpg", "Cannot use broken.jpg"), ("none.png", "0 faces")):
         page.get_by_label("Photo").set_input_files(desk / photo)
         wait_for(page, text)
@@ -168,6 +194,30 @@ def test_the_page_draws_on_photos_and_on_the_camera(site, browser, desk, tiny, p
     page.get_by_text("Start the camera").wait_for()
     assert_drawn(page, tiny.predict(portrait[:384]).points)
     assert not errors
+
+
+def test_the_pages_tracker_follows_a_face_with_one_search(site, browser, portrait_path, desk, tiny, portrait):
+    shutil.copy(portrait_path, desk / "portrait.jpg")
+    page = browser.new_page()
+    page.goto(site + "package.json")
+    searches, points = page.evaluate(
+        """async () => {
+            const { loadDetector, loadTracker } = await import("/landmarks.js");
+            const detect = await loadDetector("/onnx/pipeline.int8.onnx");
+            let searches = 0, faces;
+            const counted = (pixels) => (searches++, detect(pixels));
+            const track = await loadTracker("/onnx/follow.int8.onnx", counted);
+            const photo = await createImageBitmap(await (await fetch("/portrait.jpg")).blob());
+            const context = new OffscreenCanvas(512, 512).getContext("2d");
+            for (let step = 0; step <= 5; step++) {
+                context.drawImage(photo, 10 * step, 0);
+                faces = await track(context.getImageData(0, 0, 512, 512));
+            }
+            return [searches, faces.map((face) => face.points)];
+        }"""
+    )
+    assert searches == 1
+    assert_near(points, tiny.predict(portrait).points + np.array([50, 0]))
 
 
 def test_the_page_says_when_its_model_is_missing(site, browser):

@@ -71,7 +71,7 @@ def test_int8_costs_little_on_real_faces(name, data):
     truth = np.stack([face.points for face in faces])
     affines = box_affines(tight_boxes(truth), bundle.meta["crop"], 128)
     pixels = np.stack([crop(read_image(f.image), a, 128, 128) for f, a in zip(faces, affines, strict=True)])
-    exact, rounded = (run(variant(bundle, precision), pixels)[0] for precision in ("fp32", "int8"))
+    exact, rounded = (run(variant(bundle, precision), pixels)[0][:, :68] for precision in ("fp32", "int8"))
     assert nme(apply(affines, rounded), truth).mean() < nme(apply(affines, exact), truth).mean() + 0.05
 
 

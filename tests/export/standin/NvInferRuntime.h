@@ -1,4 +1,4 @@
-// The calls that points_engine.cpp makes, on ONNX Runtime: the "engine" is the graph that it would be built from.
+// The calls that engine.h makes, on ONNX Runtime: the "engine" is the graph that it would be built from.
 #pragma once
 #include <onnxruntime_cxx_api.h>
 
@@ -25,7 +25,8 @@ struct IExecutionContext {
 
     explicit IExecutionContext(Ort::Session& opened) : session(opened) {
         Ort::AllocatorWithDefaultOptions names;
-        tensors.emplace(session.GetInputNameAllocated(0, names).get(), session.GetInputTypeInfo(0));
+        for (size_t i = 0; i < session.GetInputCount(); ++i)
+            tensors.emplace(session.GetInputNameAllocated(i, names).get(), session.GetInputTypeInfo(i));
         for (size_t i = 0; i < session.GetOutputCount(); ++i)
             tensors.emplace(session.GetOutputNameAllocated(i, names).get(), session.GetOutputTypeInfo(i));
     }
@@ -38,11 +39,12 @@ struct IExecutionContext {
     }
     bool setTensorAddress(const char* name, void* data) {
         auto info = tensors.at(name).GetTensorTypeAndShapeInfo();
-        bool input = info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
+        bool pixels = info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
         auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
         Dims dims = getTensorShape(name);
-        size_t bytes = info.GetElementCount() * (input ? 1 : 4);
+        size_t bytes = info.GetElementCount() * (pixels ? 1 : 4);
         auto value = Ort::Value::CreateTensor(memory, data, bytes, dims.d, dims.nbDims, info.GetElementType());
+        bool input = pixels || std::string(name) == "previous";
         input ? binding.BindInput(name, value) : binding.BindOutput(name, value);
         return ++bound;
     }
@@ -55,6 +57,9 @@ struct IExecutionContext {
 
 struct ICudaEngine {
     Ort::Session session;
+    IExecutionContext described{session};
+    int32_t getNbIOTensors() const { return static_cast<int32_t>(described.tensors.size()); }
+    const char* getIOTensorName(int32_t at) const { return std::next(described.tensors.begin(), at)->first.c_str(); }
     IExecutionContext* createExecutionContext() { return new IExecutionContext(session); }
 };
 

@@ -1,4 +1,4 @@
-// The calls that points_engine.cpp makes, on host memory.
+// The calls that engine.h makes, on host memory.
 #pragma once
 #include <cstdlib>
 #include <cstring>
