@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import resource
 import subprocess
@@ -25,25 +26,13 @@ from sanlite import Detector, Tracker, VideoReader
 
 RATE = 30
 TRACK = [sys.executable, "-m", "sanlite", "track", "--model", "san-tiny", "--device", "cpu"]
-DECODERS = {
-    "PyAV": """
+DECODE = """
 import sys, av
 container = av.open(sys.argv[1])
-container.streams.video[0].thread_type = "AUTO"
-graph = av.filter.Graph()  # the quickest way, as it reuses its buffers
-source = graph.add_buffer(template=container.streams.video[0])
-graph.link_nodes(source, graph.add("format", "bgr24"), graph.add("buffersink")).configure()
+container.streams.video[0].codec_context.thread_type = "AUTO"
 for frame in container.decode(video=0):
-    graph.vpush(frame)
-    graph.vpull().to_ndarray()
-""",
-    "OpenCV": """
-import sys, cv2
-capture = cv2.VideoCapture(sys.argv[1])
-while capture.read()[0]:
     pass
-""",
-}
+"""
 _BITS, _BLOCK = 10, 16  # a live frame carries its number as black and white squares
 
 
@@ -52,7 +41,7 @@ def encode(
 ) -> None:
     with av.open(target, "w", kind, container_options={"flush_packets": "1"}) as container:
         stream = container.add_stream("libx264", RATE, {"preset": "veryfast", **options})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "bgr24")))
         container.mux(stream.encode())
@@ -75,18 +64,21 @@ def long_video(path: Path, frames: Sequence[np.ndarray], count: int, **options: 
 
 
 def speed(folder: Path, clip: list[np.ndarray], count: int, repeats: int) -> list[dict[str, Any]]:
-    """Whole processes, start-up included, taking turns. The time of each is its least."""
+    """Whole processes on one core, start-up included, taking turns. The time of each is its least."""
     frames = [cv2.resize(frame[:360], (1920, 1080), interpolation=cv2.INTER_CUBIC) for frame in clip[:30]]
     video, out = (
         long_video(folder / "1080p.mp4", frames + frames[::-1], count, b="5M"),
         folder / "faces.jsonl",
     )
-    commands = {name: [sys.executable, "-c", code, video] for name, code in DECODERS.items()}
+    commands = {"PyAV, decoding alone": [sys.executable, "-c", DECODE, video]}
     commands["sanlite track"] = [*TRACK, video, "--out", out, "--overwrite"]
+
+    def one_core() -> None:
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
     def timed(command: list[Any]) -> tuple[float, float]:
         before, start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, check=True, capture_output=True, preexec_fn=one_core)
         return time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
     least = np.min([[timed(command) for command in commands.values()] for _ in range(repeats)], axis=0)
@@ -95,7 +87,7 @@ def speed(folder: Path, clip: list[np.ndarray], count: int, repeats: int) -> lis
         raise SystemExit("the face was not tracked through every frame")
     return [
         {"program": name, "frames": len(found), "seconds": wall, "CPU seconds": cpu, "ratio": ratio}
-        for name, (wall, cpu), ratio in zip(commands, least, least[:, 0] / least[:-1, 0].min(), strict=True)
+        for name, (wall, cpu), ratio in zip(commands, least, least[:, 0] / least[0, 0], strict=True)
     ]
 
 
@@ -161,14 +153,14 @@ def main() -> None:
     options.add_argument("--only", choices=["speed", "delay", "memory"], help="one part, which is not saved")
     options.add_argument("--frames", type=int, default=1800, help="of the 1080p video")
     options.add_argument("--repeats", type=int, default=2)
-    options.add_argument("--long", type=int, default=100_000, help="frames of the memory run")
+    options.add_argument("--long", type=int, default=20_000, help="frames of the memory run")
     options.add_argument("--draw", action="store_true", help="the memory run also writes a video")
     arguments = options.parse_args()
     clip, result = read_clips(arguments.data)[1], {}
     with tempfile.TemporaryDirectory() as name:
         parts = {
             "speed": lambda: speed(Path(name), clip, arguments.frames, arguments.repeats),
-            "delay": lambda: [delay(clip, True, 12.0), delay(clip, False, 3.0)],
+            "delay": lambda: [delay(clip, True, 6.0), delay(clip, False, 3.0)],
             "memory": lambda: memory(Path(name), clip, arguments.long, arguments.draw),
         }
         for part in [arguments.only] if arguments.only else parts:

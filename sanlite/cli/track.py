@@ -29,8 +29,9 @@ from sanlite.tracking.results import EVENTS_HEADER, Csv, JsonLines, event_lines
 from sanlite.tracking.tables import Job, table_of_one
 from sanlite.tracking.tracker import KEEP, Tracker
 from sanlite.tracking.video.durable import Lines
+from sanlite.tracking.video.folders import find_videos
 from sanlite.tracking.video.reader import RECONNECT, VideoReader
-from sanlite.tracking.video.sources import find_videos, identify
+from sanlite.tracking.video.sources import identify
 from sanlite.tracking.video.writer import ENCODERS, encoder_for, video_writer
 
 _HANGUP = 1  # SIGHUP, which Windows has no name for

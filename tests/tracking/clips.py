@@ -32,8 +32,8 @@ def encode(
             container.metadata["title"] = title
         if len(frames):
             picture = container.add_stream(codec, 25, {**OPTIONS.get(codec, {}), "g": str(keyframes), **more})
-            picture.height, picture.width = frames[0].shape[:2]
-            picture.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+            picture.codec_context.height, picture.codec_context.width = frames[0].shape[:2]
+            picture.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
             picture.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
             tick = picture.codec_context.time_base = Fraction(1, 25 if times is None else 1000)
             if mirrored_turn is not None:
@@ -57,8 +57,8 @@ def encode_frames(path, frames, codec, **layout):
     steady = {"preset": "ultrafast", "g": "10"} if codec == "libx264" else {}
     with av.open(str(path), "w", container_options=layout) as container:
         stream, first = container.add_stream(codec, 25, steady), frames[0]
-        stream.width, stream.height, stream.pix_fmt = first.width, first.height, first.format.name
-        for name in ("colorspace", "color_range", "color_trc", "color_primaries"):
+        stream.codec_context.pix_fmt = first.format.name
+        for name in ("width", "height", "colorspace", "color_range", "color_trc", "color_primaries"):
             setattr(stream.codec_context, name, getattr(first, name))
         for frame in [*frames, None]:
             container.mux(stream.encode(frame))

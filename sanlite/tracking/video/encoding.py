@@ -43,7 +43,7 @@ class Encoder:
             context.colorspace = context.color_primaries = context.color_trc = _BT709
         self._reformatter = VideoReformatter()
         self._durations: dict[int, int] = {}  # of the frames inside the encoder
-        self._last, self._next = -1, 0.0
+        self._last, self._next, self._open = -1, 0.0, True
 
     def write(self, pixels: np.ndarray, seconds: float | None, duration: float | None) -> None:
         seconds, duration = self._next if seconds is None else seconds, duration or float(1 / self._rate)
@@ -70,8 +70,10 @@ class Encoder:
             self._container.mux(packet)
 
     def close(self) -> None:
-        with self._container:
-            self._encode(None)
+        if self._open:
+            self._open = False
+            with self._container:
+                self._encode(None)
 
 
 def _letterboxed(pixels: np.ndarray, width: int, height: int) -> np.ndarray:

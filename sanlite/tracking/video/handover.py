@@ -6,7 +6,7 @@ from collections import deque
 
 from sanlite.tracking.video.sources import Connection, Picture
 
-_AHEAD = 8  # frames of a file that may wait
+_AHEAD = 4  # frames of a file that may wait
 _POLL = 0.05  # seconds; a signal handler can only set a flag, so every wait looks at it this often
 _MOST_CREDIT = 1.0  # seconds, beyond the connection's own patience
 
@@ -35,10 +35,8 @@ class Handover:
         with self._changed:
             if source.live:
                 self._make_room(picture, source)
-            elif len(self._waiting) >= _AHEAD:
-                # Until half are taken: on one core, each side is faster for a longer turn in the cache.
-                while len(self._waiting) > _AHEAD // 2 and not self.stopped:
-                    self._changed.wait(_POLL)
+            while len(self._waiting) >= _AHEAD and not self.stopped:
+                self._changed.wait(_POLL)
             self._waiting.append(picture)
             self._changed.notify_all()
 
@@ -79,6 +77,5 @@ class Handover:
         with self._changed:
             self._begun, now = True, time.monotonic()
             self._due = min(max(self._due, now) + self._earns, now + self._patience + _MOST_CREDIT)
-            if len(self._waiting) <= _AHEAD // 2 + 1:
-                self._changed.notify_all()
+            self._changed.notify_all()
             return self._waiting.popleft()

@@ -4,23 +4,17 @@ import math
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from numbers import Real
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sanlite.errors import InputError, redact
-from sanlite.formats.paths import walk
 from sanlite.image.frame import HostFrame
-from sanlite.tracking.video.durable import PARTIAL
 
 SILENCE = 10.0  # seconds without data, after which a URL counts as broken
 OWN_CERTIFICATE = "to trust your own, name its file in SSL_CERT_FILE"
 _USUAL_RATE = 30.0
-_VIDEO = re.compile(
-    r"\.(3g[p2]|asf|avi|dv|f[4l]v|gif|h26[45]|hevc|m2ts|m[24]v|mjpe?g|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|vob|webm|wmv|y4m)$",
-    re.IGNORECASE,
-)
 
 
 class Source(NamedTuple):
@@ -88,30 +82,6 @@ def identify(source: str | int | os.PathLike[str]) -> Source:
     if "://" in path:
         return Source("url", text, redact(text))
     raise InputError(f"{redact(path)}: no such file")
-
-
-def find_videos(inputs: Sequence[str], drawings: Path | None) -> list[str]:
-    """The files in order, each once, with each folder sorted and searched to any depth but for `drawings`."""
-    found: dict[str, str] = {}
-    for given in inputs:
-        if os.path.isdir(given):
-            inside = drawings and Path(given).resolve() in drawings.resolve().parents
-            names = [
-                str(folder / name)
-                for folder, names in walk(Path(given))
-                if not (drawings and inside and folder.resolve().is_relative_to(drawings.resolve()))
-                for name in names
-                if _VIDEO.search(name) and not PARTIAL.search(name)
-            ]
-            if not names:
-                raise InputError(f"{given} holds no video (`sanlite predict` takes photos)")
-        elif (source := identify(given)).kind == "file":
-            names = [source.name]
-        else:
-            raise InputError(f"{source.name} is not a file, so give it a command of its own")
-        for name in names:
-            found.setdefault(os.path.realpath(name), name)
-    return list(found.values())
 
 
 def _path_of(text: str) -> str:

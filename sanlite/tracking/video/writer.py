@@ -65,7 +65,7 @@ def video_writer(path: str | os.PathLike[str], rate: float) -> Iterator[Callable
         if encoder is None:
             partial.unlink()
         else:
-            with suppress(av.FFmpegError, ValueError):  # a full disk refuses this too
+            with suppress(av.FFmpegError):  # a full disk refuses this too
                 encoder.close()
         raise
     if path.suffix.lower() in (".mp4", ".mov"):

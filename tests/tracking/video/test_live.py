@@ -25,7 +25,7 @@ from tests.tracking.video.servers import (
     server,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::DeprecationWarning")
 
 
 def until(condition):

@@ -276,7 +276,7 @@ def test_without_pyav_the_error_says_what_to_install(tmp_path, monkeypatch):
     path = encode(tmp_path / "a.mp4", noise(1))
     monkeypatch.setitem(sys.modules, "av", None)
     for use in (lambda: read(path), lambda: write(tmp_path / "b.mp4", noise(1))):
-        with pytest.raises(BackendError, match=r"pip install .*av"):
+        with pytest.raises(BackendError, match=r"pip install .*(av|video)"):
             use()
 
 

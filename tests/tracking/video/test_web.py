@@ -11,7 +11,7 @@ from sanlite import InputError, VideoReader
 from tests.tracking.clips import encode_frames, noise
 from tests.tracking.video.servers import files_in, frames_numbered, number_of, rtsp_camera, sending, site
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::DeprecationWarning")
 ALL = list(range(30))
 
 
