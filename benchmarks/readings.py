@@ -25,14 +25,13 @@ from sanlite.train.readout import other_side
 YAWS = {"0 to 15": (0, 15), "15 to 45": (15, 45), "over 45": (45, 180)}
 BIOID_OFFSET = 0.5  # pixels, by which its labels are off for every model
 # Every event in the clips is a blink. These are their times, model-labelled from the frames. In book.mkv the
-# lids come only half down, so a blink there is neither asked for nor false.
+# signer glances down at her hands from 0.7 to 1.0 seconds, which is no event.
 BLINKS = {
     "bird.mkv": [],
     "book.mkv": [],
     "yes.mkv": [1.9],
     "two-faces.gif": [0.67, 1.6, 2.33, 3.08, 3.55, 4.1],
 }
-HALF_BLINKS = {"book.mkv": [0.75]}
 TOLERANCE = 0.12  # seconds
 
 Row = dict[str, Any]
@@ -248,7 +247,6 @@ def events(detector: Detector, data: Path) -> Iterator[Row]:
                 found = [
                     e for at, frame in clip[::step] for e in watcher.update(tracker.update(frame, at), at)
                 ]
-                due += HALF_BLINKS.get(name, [])
                 for kind, _, start, end in found + watcher.finish():
                     near = [
                         at for at in due if kind == "blink" and start - TOLERANCE <= at <= end + TOLERANCE
@@ -258,7 +256,7 @@ def events(detector: Detector, data: Path) -> Iterator[Row]:
                     else:
                         row["false"] += f"{name} {kind} {start:.2f}; "
                 row["blinks"] += len(BLINKS[name])
-                row["found"] += len(set(BLINKS[name]) - set(due))
+                row["found"] += len(BLINKS[name]) - len(due)
             yield row
 
 

@@ -11,9 +11,10 @@ from sanlite.analysis.measures import five_points
 from sanlite.analysis.points import for_scheme, points_and_scheme, points_of
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.geometry import crop
 from sanlite.image import load_image
-from sanlite.image.frame import to_bgr
+from sanlite.image.files import is_encoded, open_photo
+from sanlite.image.frame import HostFrame, in_host_memory
+from sanlite.image.sampling import crop_frame
 from sanlite.schemes import IBUG68, WFLW_TO_68
 
 # Where ArcFace's recognisers expect the five points in a 112-pixel crop. Some take its middle 96 columns.
@@ -97,15 +98,23 @@ def align(
         raise InputError("padding goes with template='dlib'; with another template, move its points")
     else:
         affines = _five_point_affines(faces, width, height, template)
-    frame = to_bgr(load_image(image, channels), "align")
+    frame, sampled = _frame_for(image, channels, affines)
 
     crops = np.empty((*affines.shape[:-2], height, width, 3), np.uint8)
     matrices = np.empty_like(affines)
     for row in np.ndindex(affines.shape[:-2]):
-        crops[row] = crop(frame, affines[row].astype(np.float32), width, height)
+        crops[row] = crop_frame(frame, sampled[row].astype(np.float32), width, height)
         matrices[row] = cv2.invertAffineTransform(affines[row])
     crops = crops[..., ::-1].copy() if channels == "rgb" else crops
     return (crops, matrices) if return_matrices else crops
+
+
+def _frame_for(image: Any, channels: str, affines: np.ndarray) -> tuple[HostFrame, np.ndarray]:
+    """The frame, and the affines into it. A large JPEG is decoded only as finely as the crops need."""
+    if not (is_encoded(image) and channels in ("bgr", "rgb")):
+        return in_host_memory(load_image(image, channels), "align"), affines
+    frame, scale, (x, y) = open_photo(image).reduced(np.hypot(*affines[..., 0].T).min(initial=np.inf))
+    return frame, (affines - [[0, 0, x], [0, 0, y]]) / scale
 
 
 def _width_and_height(size: _Size) -> tuple[int, int]:

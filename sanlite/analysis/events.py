@@ -14,20 +14,24 @@ from sanlite.faces import Faces
 
 # In seconds.
 _SHORTEST = {"eyes_shut": 0.5, "yawn": 1.5, "look_away": 0.7}  # a shorter closure is a blink
-_HALF_BLINK = 0.3  # the longest blink in which no frame shows the eyes shut
+_HALF_BLINK = 0.15  # the longest dip that is a blink though no frame shows the eyes shut
 _GAP = 0.5  # with no reading for longer, an event ends where it was last seen
 _WINDOW = 60.0  # of PERCLOS, and of what is known of a person
 _LATELY = 0.4  # a blink is a fall from the eye's openness over this time
 
 # Each pair is where a state begins and where it ends, so that a reading that hovers is not counted twice.
 _SHUT = 0.35, 0.5  # of the resting eye
-_DIP = 0.6, 0.7  # of the eye's openness lately
+_DIP = 0.65, 0.75  # of the eye's openness lately
 _YAWN = 0.5, 0.35  # mouth openness
 _AWAY = 30.0, 22.0  # degrees to either side
 
 _RESTING = 0.2, 0.32  # the resting eye is held in this range, so a long stare or squint does not mislead
-_LEAST_DIP = 0.07  # in openness; the lids of a narrow eye jitter by less
-_WINK = 0.75  # an eye that keeps this much of its openness did not blink
+_LEAST_DIP = 0.06  # in openness
+_OPEN_DIP, _JITTERS = (
+    0.09,
+    4,
+)  # one that does not shut the eyes must pass this, and so many times their jitter
+_WINK = 0.8  # an eye that keeps this much of its openness did not blink
 _LAUGH = 0.6  # of the smile, from which narrow eyes and a wide mouth are laughter
 
 
@@ -156,6 +160,8 @@ class _Average:
         self.value, self._seconds, self._memory = nan, 0.0, memory
 
     def add(self, value: float, step: float) -> None:
+        if isnan(value):
+            return
         self._seconds = min(self._seconds + step, self._memory)
         if isnan(self.value) or step >= self._seconds:
             self.value = value
@@ -166,17 +172,54 @@ class _Average:
         return min(self.value, most) if self.value > least else least
 
 
+class _Blinks:
+    """Both eyes fall quickly and open again. A squint or a look down comes on slower, or lasts longer."""
+
+    def __init__(self, id_: int) -> None:
+        self.id, self._last, self._jitter = id_, -inf, _Average(_WINDOW)
+        self._restart()
+
+    def _restart(self) -> None:
+        self._lately = _Average(_LATELY), _Average(_LATELY)
+        self._start, self._was_shut = nan, False  # of the dip, if one is under way
+
+    def update(self, now: float, eyes: list[float], shut: bool) -> list[Event]:
+        ended, last, self._last = [], self._last, now
+        if now - last > _GAP or now - self._start >= _SHORTEST["eyes_shut"]:
+            self._restart()
+        pairs = [
+            (eye, old.value)
+            for eye, old in zip(eyes, self._lately, strict=True)
+            if not isnan(eye + old.value)
+        ]
+        level, before = (sum(side) / len(pairs) for side in zip(*pairs, strict=True)) if pairs else (nan, nan)
+        if isnan(self._start):
+            clear = before - level > (_LEAST_DIP if shut else max(_OPEN_DIP, _JITTERS * self._jitter.value))
+            if clear and level < _DIP[0] * before and all(eye < _WINK * old for eye, old in pairs):
+                self._start = now
+        elif not shut and (self._was_shut or level > _DIP[1] * before):
+            if self._was_shut or last - self._start <= _HALF_BLINK:
+                ended = [Event("blink", self.id, self._start, now)]
+            self._restart()
+            level = nan
+        if isnan(self._start):
+            step = now - last if now - last <= _GAP else 0.0
+            self._jitter.add(abs(level - before), step)
+            for eye, lately in zip(eyes, self._lately, strict=True):
+                lately.add(eye, step)
+        else:
+            self._was_shut |= shut
+        return ended
+
+
 class _Person:
     def __init__(self, id_: int, now: float) -> None:
         self.id, self.last_seen, self._now = id_, now, now
         self.eye_time: deque[tuple[float, float, bool]] = deque()  # start, end, and whether they were shut
         self._spells = self._shut, self._yawn, self._away = [_Spell(kind, id_) for kind in _SHORTEST]
         self._resting = _Average(_WINDOW), _Average(_WINDOW)
-        self._lately = _Average(_LATELY), _Average(_LATELY)
-        self._ahead = _Average(_WINDOW)
+        self._blinks, self._ahead = _Blinks(id_), _Average(_WINDOW)
         self._was_shut: bool | None = None
-        self._eyes_seen = -inf
-        self._dip_start, self._dip_shut = nan, False
 
     def ongoing(self) -> list[Event]:
         return [event for spell in self._spells for event in spell.so_far()]
@@ -188,7 +231,7 @@ class _Person:
         shut = self._eyes_shut(eyes, laughs, step)
         self._count_eye_time(now, shut)
         wide = None if isnan(mouth) else mouth > _YAWN[self._yawn.holds] and not laughs
-        ended = [] if shut is None else self._blink(now, eyes, shut, step)
+        ended = [] if shut is None else self._blinks.update(now, eyes, shut)
         ended += self._shut.update(now, shut) + self._yawn.update(now, wide)
         ended += self._away.update(now, self._looks_away(yaw, step))
         self._now, self._was_shut = now, shut
@@ -211,32 +254,6 @@ class _Person:
             spans.append((start, now, state))
         while spans and spans[0][1] < now - _WINDOW:
             spans.popleft()
-
-    def _blink(self, now: float, eyes: list[float], shut: bool, step: float) -> list[Event]:
-        """Both eyes fall quickly and open again. A squint or a look down comes on slower, or lasts longer."""
-        ended, lasted = [], now - self._dip_start
-        if now - self._eyes_seen > _GAP or lasted >= _SHORTEST["eyes_shut"]:
-            self._lately, self._dip_start = (_Average(_LATELY), _Average(_LATELY)), nan
-        self._eyes_seen, total, before, alike = now, 0.0, 0.0, True
-        for eye, lately in zip(eyes, self._lately, strict=True):
-            if not isnan(eye + lately.value):
-                total, before = total + eye, before + lately.value
-                alike = alike and eye < min(_WINK * lately.value, lately.value - _LEAST_DIP)
-        if isnan(self._dip_start):
-            if alike and total < _DIP[0] * before:
-                self._dip_start, self._dip_shut = now, shut
-        elif shut:
-            self._dip_shut = True
-        elif self._dip_shut or total > _DIP[1] * before:
-            if self._dip_shut or lasted <= _HALF_BLINK:
-                ended = [Event("blink", self.id, self._dip_start, now)]
-            self._dip_start = nan
-            self._lately = _Average(_LATELY), _Average(_LATELY)
-        if isnan(self._dip_start):
-            for eye, lately in zip(eyes, self._lately, strict=True):
-                if not isnan(eye):
-                    lately.add(eye, step)
-        return ended
 
     def _looks_away(self, yaw: float, step: float) -> bool | None:
         """From both the camera and the person's usual direction, since the camera may be off to one side."""

@@ -27,7 +27,9 @@ from sanlite.schemes import Scheme
 
 MIN_SCORE = 0.5
 FAR_EYE_YAW = 45  # degrees, from which the nose begins to hide the far eye
+# Both suit the open training faces, as they are and with an oval pasted over a part.
 _COVERED = 0.76  # a part whose points score under this share of the face's upper quartile
+_WIDE_MOUTH = 0.35  # that share falls by this times the mouth's openness, since parted lips score lower
 
 
 class Readings(NamedTuple):
@@ -72,12 +74,13 @@ def _read(faces: Faces, min_score: float) -> list[list[float]]:
         points.tolist(), faces.scores.tolist(), np.sort(inner).tolist(), heads, strict=True
     ):
         yaw, pitch, roll = euler_angles(*head.axes) if head else (nan, nan, nan)
-        least = max(_COVERED * ranked[3 * len(ranked) // 4], min_score)
         in_view = (not yaw < -FAR_EYE_YAW, not yaw > FAR_EYE_YAW, True)
-        fits, ratios = head is None or head.fits, [nan] * 3
+        fits, ratios, quartile = head is None or head.fits, [nan] * 3, ranked[3 * len(ranked) // 4]
         for part, opening, pick in parts:
+            ratio = openness(face, part, opening, head)
+            least = max((_COVERED - _WIDE_MOUTH * ratio * (part == MOUTH)) * quartile, min_score)
             if fits and in_view[part] and sum(pick(scores)) >= 2 * len(opening) * least:
-                ratios[part] = openness(face, part, opening, head)
+                ratios[part] = ratio
         sure = fits and sum(ranked) >= min_score * len(ranked)
         rows.append([yaw, pitch, roll, *ratios] if sure else [nan, nan, nan, *ratios])
     return rows

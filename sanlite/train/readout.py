@@ -13,16 +13,17 @@ from sanlite.errors import InputError
 from sanlite.files import StrPath, atomic
 from sanlite.geometry import tight_boxes
 from sanlite.model.bundle import open_bundle, write_meta
-from sanlite.schemes import IBUG68, WFLW98
+from sanlite.schemes import IBUG68, WFLW98, Scheme
 from sanlite.train.mean_face import face_forward, training_labels
 
 log = logging.getLogger(__name__)
 
 SCHEMES = IBUG68, WFLW98
-WIDTH, BATCH, EPOCHS, RATE, DECAY = 192, 256, 100, 4e-3, 0.1
-NOISE = 0.004  # added to each point, in the face's RMS radius
+WIDTH, BATCH, EPOCHS, RATE, DECAY = 192, 256, 60, 4e-3, 0.2
+NOISE = 0.006  # added to each point, in the face's RMS radius
 HELD_OUT = 10  # one face in this many judges the expressions
 LEAST_CORRELATION, LEAST_SPREAD = 0.75, 0.02  # of an expression that is offered
+OPEN, SHUT = 0.25, 0.5  # labels of eyeBlink
 GAZE_WEIGHT, DEPTH_WEIGHT = 6.0, 10.0  # in the loss, counted in expressions
 
 # The labels have no gaze. But most of the people look at the camera, so their eyes turn as far as their heads
@@ -44,7 +45,7 @@ def add_readout(folder: StrPath, labels: StrPath, epochs: int = EPOCHS) -> dict[
         raise InputError(f"a readout needs 68 or 98 standard points, and {folder} has {model.scheme.name}")
     with Detector(bundle.folder, device="cpu", threads=1) as detector:
         points = predict(detector, Path(labels).parent, known)
-    arrays, offered = fit_readout(points, model.scheme.mirror or (), known, epochs)
+    arrays, offered = fit_readout(points, model.scheme, known, epochs)
     with atomic(bundle.folder / READOUT) as temporary, temporary.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
     write_meta(bundle.folder, bundle.meta)
@@ -61,11 +62,11 @@ def predict(detector: Detector, folder: Path, labels: dict[str, np.ndarray]) -> 
 
 
 def fit_readout(
-    points: np.ndarray, mirror: tuple[int, ...], labels: dict[str, np.ndarray], epochs: int
+    points: np.ndarray, scheme: Scheme, labels: dict[str, np.ndarray], epochs: int
 ) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-    """The arrays of a readout's file, and what `add_readout` returns. Pupils may follow `mirror`'s points."""
-    count, names = len(mirror), labels["names"].tolist()
-    order = np.array([*mirror, count + 1, count][: points.shape[1]])
+    """The arrays of a readout's file, and what `add_readout` returns. The points may end with the pupils."""
+    count, names = scheme.count, labels["names"].tolist()
+    order = np.array([*(scheme.mirror or ()), count + 1, count][: points.shape[1]])
     mean = points.mean(axis=0) @ (1, 1j)
     mean = mean - mean[order].conj()
     mean = (mean - mean.mean()) / mean.std()
@@ -86,7 +87,9 @@ def fit_readout(
 
     held = np.arange(len(points)) % HELD_OUT == 0
     unit = spread.clip(min=LEAST_SPREAD)
-    layers = train(inputs[~held], targets[~held] / unit, weights, flips_in, flips_out, epochs)
+    eye = [*scheme.regions["left_eye"], *range(count + 1, len(order))]
+    taught, wanted = with_winks(inputs[~held], targets[~held], eye, [""] * first + names)
+    layers = train(taught, wanted / unit, weights, flips_in, flips_out, epochs)
     layers[-1] = layers[-1] * unit
     layers[-1][:, GAZE.stop : first] -= layers[-1][:, GAZE.stop : first].mean(axis=1, keepdims=True)
 
@@ -141,6 +144,22 @@ def even_sides(labels: dict[str, np.ndarray], pose: np.ndarray) -> np.ndarray:
             values[:, left] -= bias
             values[:, right] += bias
     return values.clip(0, 1)
+
+
+def with_winks(
+    inputs: np.ndarray, targets: np.ndarray, eye: list[int], names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Hardly anyone winks in the photos. So each shut left eye is lent to the most alike open-eyed face."""
+    blink, points = targets[:, names.index("eyeBlinkLeft")], inputs.reshape(len(inputs), -1, 2)
+    donors, hosts = np.flatnonzero(blink > SHUT), np.flatnonzero(blink < OPEN)
+    hosts = hosts[
+        torch.cdist(torch.tensor(inputs[donors]), torch.tensor(inputs[hosts])).argmin(dim=1).numpy()
+    ]
+    lent, winks, answers = points[donors][:, eye], points[hosts], targets[hosts]
+    winks[:, eye] = lent + (winks[:, eye] - lent).mean(axis=1, keepdims=True)
+    columns = [name.startswith("eye") and name.endswith("Left") for name in names]
+    answers[:, columns] = targets[donors][:, columns]
+    return np.vstack([inputs, winks.reshape(len(winks), inputs.shape[1])]), np.vstack([targets, answers])
 
 
 def other_side(name: str) -> str:

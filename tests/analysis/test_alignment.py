@@ -103,9 +103,19 @@ def test_crops_are_bgr_unless_rgb_is_asked_for(portrait):
     points, rgb = posed() - 80, np.ascontiguousarray(portrait[..., ::-1])
     bgr, picture = align(portrait, points), Image.fromarray(rgb)
     assert np.array_equal(align(picture, points), bgr) and not np.array_equal(bgr, bgr[..., ::-1])
-    assert all(np.array_equal(align(one, points, channels="rgb"), bgr[..., ::-1]) for one in (picture, rgb))
+    for image in (picture, rgb):  # an RGB array is sampled from a cut-out, which rounds differently
+        assert np.abs(align(image, points, channels="rgb") - bgr[..., ::-1].astype(int)).max() <= 1
     planes = cv2.cvtColor(portrait, cv2.COLOR_BGR2YUV_I420)
     assert cv2.absdiff(align(planes, points, channels="i420"), bgr).mean() < 3
+
+
+def test_a_large_jpeg_gives_the_crops_of_its_whole_picture(portrait):
+    encoded = cv2.imencode(".jpg", cv2.resize(portrait, (1701, 1699)))[1]
+    points = 6 * posed(roll=20) - (1100, 900)
+    whole, matrix = align(cv2.imdecode(encoded, cv2.IMREAD_COLOR), points, return_matrices=True)
+    reduced, same = align(encoded.tobytes(), points, return_matrices=True)
+    assert np.array_equal(matrix, same)
+    assert 0 < cv2.absdiff(whole, reduced).mean() < cv2.absdiff(whole, np.roll(whole, 1, axis=1)).mean() / 3
 
 
 def test_no_faces(portrait):

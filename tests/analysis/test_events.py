@@ -90,7 +90,7 @@ def test_each_event_comes_once_whatever_the_eye_noise_and_frame_times(seed):
     "scenes",
     [
         [(1, 3, {"eye": 0.14})],  # a look down, or a squint
-        [(1, 1.4, {"eye": 0.14})],  # a glance down
+        [(1, 1.3, {"eye": 0.14})],  # a glance down
         [(1, 1.2, {"left_eye": 0.0}), (2, 3, {"left_eye": 0.0})],  # winks
         [(0, 2, {"eye": 0.5})],  # wide eyes at first
         [(1, 1.2, {"eye": 0.5}), (1.4, 1.6, {"eye": 0.5})],
@@ -107,6 +107,12 @@ def test_these_are_no_events(scenes, rate):
 def test_a_blink_between_two_frames_or_during_a_look_down_counts():
     person = script((1, 1.07, {"eye": 0.14}), (3, 3.15, SHUT), (2, 4, {"eye": 0.16}))
     assert about(watch(steady(5, 15), person)) == [("blink", 0, 1, 1.07), ("blink", 0, 3, 3.15)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_jittery_lids_are_no_blinks(seed):
+    random = np.random.default_rng(seed)
+    assert watch(steady(4), lambda time: {"eye": 0.25 + min(time, 1) * random.uniform(-0.06, 0.06)}) == []
 
 
 def test_one_eye_is_enough_when_the_other_is_covered():

@@ -37,6 +37,12 @@ def test_a_covered_mouth_is_withheld(tiny, portrait):
     assert withheld(face) == set() and withheld(tiny.predict(covered, face.boxes)) == {"mouth"}
 
 
+def test_a_wide_mouth_may_score_lower_than_a_shut_one():
+    scores = np.where(np.arange(68) < 48, 0.9, 0.6)
+    assert withheld(as_faces(posed(), scores)) == {"mouth"}
+    assert withheld(as_faces(posed(jaw_drop=0.4), scores)) == set()
+
+
 def test_a_mouth_out_of_the_picture_is_withheld(tiny, portrait):
     face = tiny.predict(portrait)
     assert "mouth" in withheld(tiny.predict(portrait[: int(face.points[0, 30, 1])], face.boxes))

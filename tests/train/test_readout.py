@@ -41,7 +41,7 @@ def readout():
     wink = angles[:, 0] / 200
     values = np.column_stack([0 * jaw, 0.2 + 0.6 * blink + wink, 0.2 + 0.6 * blink - wink, jaw, pucker])
     labels = {"points": points, "expressions": 255 * values, "names": NAMES}
-    arrays, _ = fit_readout(np.float32(points[..., :2]), IBUG68.mirror, labels, epochs=25)
+    arrays, _ = fit_readout(np.float32(points[..., :2]), IBUG68, labels, epochs=25)
     layers = ([arrays[f"{kind}{n}"] for n in range(LAYERS)] for kind in ("weights", "bias"))
     return Readout(arrays["template"], *layers, tuple(arrays["names"]))
 
