@@ -27,8 +27,8 @@ class Candidates(NamedTuple):
     kept: Tensor
 
 
-def find(image: Image, network: Graph, threshold: float, most: int) -> Candidates:
-    """The best from a probability of `threshold`. A large image has a coarser view too, for a close-up."""
+def find(image: Image, network: Graph, threshold: float, least: float, most: int) -> Candidates:
+    """The best peaks above `threshold` that reach `least`. A large image has a coarser view too."""
 
     def peaks(level: int) -> Candidates:
         return _peaks(image, network, math.log(threshold / (1 - threshold)), level, most)
@@ -40,7 +40,7 @@ def find(image: Image, network: Graph, threshold: float, most: int) -> Candidate
         nothing = [np.zeros((1, width)) for width in (2, 2, 1, 1, 1)]
         levels = [peaks(0), Candidates(*excess.choose(lambda: peaks(1), nothing))]
     found = Candidates(*(concat(list(parts), 0) for parts in zip(*levels, strict=True)))
-    kept = suppress(found)
+    kept = suppress(found) * (1 - (found.logit.op("Sigmoid") < least))
     rows = masked(found.logit, kept).top(most if frame else kept.sum(0, 0).clip(1, most))
     return Candidates(*(one.take(rows) for one in found._replace(kept=kept)))
 

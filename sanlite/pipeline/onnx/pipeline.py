@@ -112,7 +112,8 @@ class GraphSpec:
     def _pipeline(self, locator: Locator, network: Graph) -> dict[str, Tensor]:
         finder, count = self.finder.finder, locator.model.outputs
         weight, threshold = locator.model.rejection or (0.0, finder.threshold)
-        found = find(locator.image, network, finder.candidate_threshold, self.most + SPARE_CANDIDATES)
+        least = 0 if weight else threshold  # with no face head, nothing could save a weaker one later
+        found = find(locator.image, network, finder.candidate_threshold, least, self.most + SPARE_CANDIDATES)
 
         def rank(seen: Seen, kept: Tensor, margin: float) -> tuple[Tensor, Tensor]:
             logit = found.logit * (1 - weight) + seen.face_logit * weight
@@ -127,7 +128,7 @@ class GraphSpec:
         else:
             nothing = [*(np.zeros(shape) for shape in ((1, 2, count), (1, count), (1, 1))), *first]
             seen = Seen(*found.kept.max(0, 0).choose(lambda: locator.first_pass(first), nothing))
-        _, kept = rank(seen, found.kept, CONSTANTS.second_pass_margin if weight else 0)
+        _, kept = rank(seen, found.kept, CONSTANTS.second_pass_margin)
         seen = locator.crop_again(first, first, seen, kept, CONSTANTS.max_passes - 1)
         logit, kept = rank(seen, kept, 0)
 

@@ -97,6 +97,7 @@ class Image:
 
         def upright() -> list[Tensor]:
             # The same for one upright crop, far faster: mix whole rows, and then whole columns.
+            # `at` is (x and y, side, 1, taps), and each tap reads the cell before it and the one after.
             at = along.reshape(-1, side).transpose(1, 0).reshape(1, side, 1, -1)
             at = at * (right + down).reshape(2, 1, 1, 1) + centre.reshape(2, 1, 1, 1)
             cells = concat([at.op("Floor"), at.op("Floor") + 1], 3)
