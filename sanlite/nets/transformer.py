@@ -67,10 +67,12 @@ class _Embeddings(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         patches = self.patch_embeddings.projection(images)
-        places = self.position_embeddings[:, 1:].mT.unflatten(2, (PRETRAINED_GRID, PRETRAINED_GRID))
+        places = (
+            self.position_embeddings[:, 1:].transpose(-1, -2).unflatten(2, (PRETRAINED_GRID, PRETRAINED_GRID))
+        )
         patches = patches + F.interpolate(places.contiguous(), patches.shape[2:], mode="bicubic")
         first = self.cls_token + self.position_embeddings[:, :1]
-        return torch.cat([first.expand(len(images), -1, -1), patches.flatten(2).mT], dim=1)
+        return torch.cat([first.expand(len(images), -1, -1), patches.flatten(2).transpose(-1, -2)], dim=1)
 
 
 class Transformer(nn.Module):
@@ -86,7 +88,7 @@ class Transformer(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.layernorm(self.encoder.layer(self.embeddings(images)))[:, 1:]
-        return tokens.mT.unflatten(2, (math.isqrt(tokens.shape[1]), -1))
+        return tokens.transpose(-1, -2).unflatten(2, (math.isqrt(tokens.shape[1]), -1))
 
 
 class WithTransformer(nn.Module):

@@ -4,10 +4,12 @@ import dataclasses
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 
@@ -18,7 +20,7 @@ from sanlite.formats.wider import read_wider
 from sanlite.image import IMAGE_SUFFIXES
 from sanlite.train.checkpoint import STATE_FOLDER
 from sanlite.train.data import OPEN_LABELS, read_label_file, read_source
-from sanlite.train.recipe import Recipe, as_recipe, merged
+from sanlite.train.recipe import Recipe, as_recipe
 from sanlite.train.task import resolve
 
 _RECIPE, _DATA = f"{STATE_FOLDER}/recipe.json", f"{STATE_FOLDER}/data.json"
@@ -88,13 +90,26 @@ def changed_settings(stored: Recipe, asked: Recipe) -> list[str]:
     """What the caller now sets otherwise. A shipped recipe may have been edited since, which is no change."""
     before, now = (json.loads(json.dumps(dataclasses.asdict(recipe))) for recipe in (stored, asked))
     if UNRECORDED in stored.own:  # so only what the caller sets now can be compared
-        both = merged(before, {key: value for key, value in now["own"].items() if key in before})
-        changed = [key for key in before if both[key] != before[key]]
+        paths = [re.sub(r"^phase\b", "phases", path).split(".") for path in _paths(asked.own)]
+        changed = [path[0] for path in paths if _at(before, path) != _at(now, path)]
     else:
         own = before["own"] | now["own"]
         changed = [key.partition(".")[0] for key in own if before["own"].get(key) != now["own"].get(key)]
     changed += [key for key in ("name", "task") if before[key] != now[key]]
     return sorted(set(changed) - {*_FREE_TO_CHANGE})
+
+
+def _paths(table: dict[str, Any]) -> Iterator[str]:
+    for key, value in table.items():
+        yield from (f"{key}.{rest}" for rest in _paths(value)) if isinstance(value, dict) else [key]
+
+
+def _at(node: Any, path: list[str]) -> Any:
+    with suppress(LookupError, TypeError):
+        for part in path:
+            node = node[int(part) if isinstance(node, list) else part]
+        return node
+    return None
 
 
 def _record(out: Path, recipe: Recipe, data: Path) -> Recipe:
