@@ -89,7 +89,7 @@ def command(
         models, backends, devices, precisions, threads or [None]
     ):
         reset_peak_memory()
-        timed = {"model": model, "threads": count}
+        timed: dict[str, Any] = {"model": model, "threads": count}
         try:
             with Detector(model, backend, device, precision, count, **settings) as detector:
                 if frame is None:

@@ -189,7 +189,8 @@ class _Run:
         """Track a source, and return what cut it short, if anything. Raises if no frame could be done."""
         options, tracker, events = self._options, self._new_tracker(), Events()
         camera = options.camera_size, options.camera_rate
-        done, ids, fault, to_terminal = 0, set(), "", sys.stdout.isatty()
+        done, fault, to_terminal = 0, "", sys.stdout.isatty()
+        ids: set[int] = set()
         with ExitStack() as stack:
             reader = VideoReader(source, options.live, options.reconnect, *camera, True, options.start)
             stack.enter_context(reader)

@@ -79,21 +79,26 @@ class Damage:
             at = 0.0 if self._first is None else max(0.0, self._last - self._first)
             self._span = (self._span[0] if self._span else at, at)
 
-    def verdict(self, size: int | None, path: str | None) -> str | None:
+    def verdict(self, size: int, path: str | None) -> str | None:
         """After the last frame: what is wrong, if anything, with these `size` bytes, a file's at `path`."""
         if self._first is None:
             return None
         reached = self._last + self._step - self._first
-        if stated := self._unreached_end(size or 0):
+        if stated := self._unreached_end(size):
             return f"stops at {reached:.1f} s of {stated:.1f} s; it is cut off or damaged"
         if self._span:
             start, end = (f"{at:.1f}" for at in self._span)
             return f"is damaged at {start} s" if start == end else f"is damaged between {start} s and {end} s"
-        if path and self._format == "matroska":
-            with open(path, "rb") as file:
-                if not _is_finished_matroska(file):
-                    return f"stops at {reached:.1f} s; it is cut off, or its recorder did not finish it"
+        if self._format == "matroska" and self._is_unfinished(size, path):
+            return f"stops at {reached:.1f} s; it is cut off, or its recorder did not finish it"
         return None
+
+    def _is_unfinished(self, size: int, path: str | None) -> bool:
+        if path:
+            with open(path, "rb") as file:
+                return not _is_finished_matroska(file)
+        # It cannot be read twice. One that states no length has no index either, and ends with a packet.
+        return not self._container.duration and size - (self._position or 0) - self._bytes > _FRAMING
 
     def _unreached_end(self, size: int) -> float | None:
         """The stated length, if the file falls short of it. Other formats only estimate theirs."""

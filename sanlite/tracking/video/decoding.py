@@ -1,8 +1,10 @@
 """Files, pipes and URLs, decoded by PyAV."""
 
 import errno
+import io
 import itertools
 import math
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,14 +33,32 @@ _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.
 _HLS = {"http_persistent": "0", "http_multiple": "0", "max_reload": "6"}
 
 
+class _Pipe(io.FileIO):
+    """Counts its bytes, by which a video that is cut off shows."""
+
+    size = 0
+
+    def seekable(self) -> bool:
+        return False
+
+    def read(self, size: int | None = -1) -> bytes:
+        block = super().read(size)
+        self.size += len(block)
+        return block
+
+
 class Decoder(Connection):
     def __init__(self, source: Source, live: bool | None, start: float, history: History) -> None:
         self._source, self._start, self._history = source, start, history
         self._web, self._fault = None, ""
+        self._file: Any = None  # what Python reads for FFmpeg
         if source.kind == "url" and source.address.lower().startswith(("http://", "https://")):
             from sanlite.tracking.video.web import Web  # slow to import
 
             self._web = Web(source.address)
+            self._file = self._web.body
+        elif source.kind == "pipe":
+            self._file = _Pipe(os.dup(0) if source.address == "pipe:0" else source.address)
         self._container = container = self._open(live or (source.kind == "url" and live is None))
         try:
             self._stream = stream = self._picture_stream()
@@ -55,9 +75,10 @@ class Decoder(Connection):
         self.length = round(seconds * self.rate) or None
 
         # A server states a recording's length, in seconds or bytes. A fragmented MP4 states one part's.
-        self._size = self._web.body.size if self._web else container.size if source.kind == "file" else None
         stated = container.duration and (self._format != "mov" or stream.frames)
-        recording = self._format != "mpjpeg" and (stated or (self._size and self._format != "hls"))
+        recording = self._format != "mpjpeg" and (
+            stated or (self._web and self._file.size and self._format != "hls")
+        )
         self.endless = source.kind == "url" and not recording
         self.live = self.endless if live is None else live
         self._by_arrival = self._format == "mpjpeg" and (self.endless or self.live)  # it has no times
@@ -77,11 +98,11 @@ class Decoder(Connection):
         options = {"fflags": "+sortdts"}  # an AVI is then read by its index, and keeps its times after damage
         if promptly:
             options["analyzeduration"] = "500000"  # microseconds; FFmpeg would watch for five seconds first
-        target: Any = source.address
-        more = dict(_LENIENT)
-        if web:
-            target, more["io_open"] = web.body, web.open
+        target, more = self._file or source.address, dict(_LENIENT)
+        if self._file:
             options["protocol_whitelist"] = "http,https"  # without TCP, FFmpeg itself can fetch nothing
+        if web:
+            more["io_open"] = web.open
             if web.body.is_playlist:
                 options, more["format"] = options | _HLS, "hls"
         elif source.kind == "url":
@@ -89,8 +110,8 @@ class Decoder(Connection):
         try:
             return av.open(target, "r", options=_LIMIT, container_options=options, **more)
         except av.FFmpegError as error:  # its own text shows the URL
-            if web:
-                web.body.close()
+            if self._file:
+                self._file.close()
             if source.kind == "url":
                 raise InputError(f"cannot open the stream {source.name}: {self._cause(error)}") from None
             if isinstance(error, PermissionError):
@@ -147,7 +168,8 @@ class Decoder(Connection):
         marked = self._web is not None and self._web.finished and not self._by_arrival
         self.ended = not self.endless or marked or (self._history.came_twice and not self.paced)
         path = self._source.address if self._source.kind == "file" else None
-        if not self.endless and (verdict := damage.verdict(self._size, path)):
+        size = self._container.size if path else self._file and self._file.size
+        if not self.endless and (verdict := damage.verdict(size or 0, path)):
             raise InputError(f"{name} {verdict}")
 
     def _packets(self, damage: Damage) -> Iterator[av.Packet]:
@@ -188,14 +210,14 @@ class Decoder(Connection):
 
     def close(self) -> None:
         self._container.close()
-        if self._web:
-            self._web.body.close()
+        if self._file:
+            self._file.close()
 
 
 def _network_options(address: str) -> dict[str, str]:
     """Only those that this protocol takes, since PyAV warns of any other."""
     options = {"rtsp_flags": "prefer_tcp"} if address.startswith("rtsp") else {}  # UDP loses packets
-    if address.startswith(_SECURE):
+    if address.startswith(_SECURE) or "https://" in address:
         import ssl
 
         # PyAV's wheels look for the system's roots where their build machine had them.

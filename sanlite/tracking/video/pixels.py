@@ -15,8 +15,9 @@ from sanlite.image.frame import HostFrame, rearranged, to_bgr
 
 UPRIGHT = (1, 0, 0, 0, 1)
 _PQ, _HLG = 16, 18  # transfer curves, by their numbers in ITU-T H.273
-_WHITE = 203  # nits of a white page in HDR video, by ITU-R BT.2408
+_WHITES = {_PQ: 0.0203, _HLG: 0.265}  # a white page's share of the brightest light, by ITU-R BT.2408
 _KNEE = 0.7  # of white: brighter light is squeezed into the rest of the range
+_BT2020_SHARES = np.array([[0.0593, 0.678, 0.2627]])  # of blue, green and red in the brightness
 _BT2020_TO_709 = np.array(
     [[1.1187, -0.1006, -0.0182], [-0.0083, 1.1329, -0.1246], [-0.0728, -0.5876, 1.6605]]
 )
@@ -43,9 +44,8 @@ class Converter:
         graph = self._graph(frame.width, frame.height, layout, width)
         graph.vpush(frame)
         pixels: np.ndarray = graph.vpull().to_ndarray()
-        if frame.color_trc in (_PQ, _HLG):
-            to_light, to_screen = _tone_curves(frame.color_trc)
-            return to_screen.take(cv2.transform(cv2.LUT(pixels, to_light), _BT2020_TO_709))
+        if frame.color_trc in _WHITES:
+            return _tone_mapped(pixels, frame.color_trc)
         # A frame stored as BGR comes back as it is, and the decoder may still refer to it.
         return pixels.copy() if layout == "bgr24" else pixels
 
@@ -89,22 +89,30 @@ def _bgr_graph(width: int, height: int, layout: str, shown_width: int) -> Graph:
     return graph
 
 
-@cache
-def _tone_curves(transfer: int) -> tuple[np.ndarray, np.ndarray]:
-    """Tables from HDR bytes to 16 bits of light, and from those to a screen's bytes, by ITU-R BT.2100.
+def _tone_mapped(pixels: np.ndarray, transfer: int) -> np.ndarray:
+    """HDR for an ordinary screen, by ITU-R BT.2100. FFmpeg's own tone mapping takes seconds to start."""
+    to_light, to_gain, to_screen = _tone_curves(transfer)
+    light: np.ndarray = cv2.LUT(pixels, to_light)
+    if transfer == _HLG:  # it holds the scene's light, which a screen shows with more contrast
+        brightness: np.ndarray = cv2.transform(light, _BT2020_SHARES)
+        light = cv2.multiply(light, cv2.merge([to_gain.take(brightness)] * 3), scale=1 / 65535)
+    light = cv2.transform(light, _BT2020_TO_709)
+    return to_screen.take(light)
 
-    FFmpeg's own tone mapping takes seconds to start.
-    """
-    code = np.linspace(0, 1, 256)
+
+@cache
+def _tone_curves(transfer: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Tables from HDR bytes to 16 bits of light, and from those to HLG's gain and to a screen's bytes."""
+    code, levels = np.linspace(0, 1, 256), np.linspace(0, 1, 2**16)
     if transfer == _PQ:
         power = code ** (1 / 78.84375)
-        nits = 1e4 * (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578)
+        light = (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578)
     else:
-        scene = np.where(
+        light = np.where(
             code <= 0.5, code**2 / 3, (np.exp((code - 0.55991073) / 0.17883277) + 0.28466892) / 12
         )
-        nits = 1e3 * scene**1.2
-    above = np.maximum(nits / _WHITE - _KNEE, 0)
-    light = np.minimum(nits / _WHITE, _KNEE) + above / (1 + above / (1 - _KNEE))
-    screen = np.linspace(0, 1, 2**16) ** (1 / 2.4)
-    return np.rint(65535 * light).astype(np.uint16), np.rint(255 * screen).astype(np.uint8)
+    light /= _WHITES[transfer]
+    above = np.maximum(light - _KNEE, 0)
+    light = np.minimum(light, _KNEE) + above / (1 + above / (1 - _KNEE))
+    to_light, to_gain = (np.rint(65535 * table).astype(np.uint16) for table in (light, levels**0.2))
+    return to_light, to_gain, np.rint(255 * levels ** (1 / 2.4)).astype(np.uint8)

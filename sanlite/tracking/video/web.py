@@ -123,7 +123,7 @@ class _Body(io.RawIOBase):
                 self._response.close()
                 self._response = self._web.get(self.name, self._position, None)
             block: bytes = self._response.read1(size)
-            if not block and getattr(self._response, "length", 0):
+            if not block and getattr(self._response, "length", None):
                 raise http.client.IncompleteRead(b"")
             self._position = self._reached = self._position + len(block)
             return block

@@ -1,3 +1,4 @@
+import os
 import struct
 import subprocess
 import sys
@@ -293,6 +294,12 @@ def test_a_matroska_file_from_a_killed_recorder_is_named(tmp_path, live):
     for content in [killed[:-9], killed[: len(killed) // 2]] + [killed] * (live == "0"):
         path.write_bytes(content)
         assert len(read_damaged(path, "cut off")) > 5
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(fifo := tmp_path / "fifo")
+        threading.Thread(target=fifo.write_bytes, args=[killed[:-9]], daemon=True).start()
+        assert len(read_damaged(fifo, "cut off")) > 5
+        threading.Thread(target=fifo.write_bytes, args=[killed], daemon=True).start()
+        assert len(read(fifo)) > 5
 
 
 def test_a_matroska_file_that_lacks_only_its_last_frame_is_named(tmp_path):
@@ -338,9 +345,11 @@ def test_hdr_video_looks_like_its_source(tmp_path, portrait, transfer, curve):
     source = np.ascontiguousarray(portrait[::2, ::2])
     to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]])
     signal = curve((source[..., ::-1] / 255) ** 2.4 @ to_bt2020.T)
-    frame = av.VideoFrame.from_ndarray(np.uint16(65535 * signal), "rgb48le")
-    frame = frame.reformat(format="yuv444p10le", dst_colorspace="bt2020", dst_color_range=1)
-    frame.color_trc, frame.color_primaries = transfer, 9
+    luma = signal @ [0.2627, 0.678, 0.0593]
+    blue, red = (signal[..., 2] - luma) / 1.8814, (signal[..., 0] - luma) / 1.4746
+    planes = np.uint16(256 * np.dstack([16 + 219 * luma, 128 + 224 * blue, 128 + 224 * red]))
+    frame = av.VideoFrame.from_ndarray(planes, "yuv444p16le").reformat(format="yuv420p10le")
+    frame.color_trc, frame.color_primaries, frame.colorspace, frame.color_range = transfer, 9, 9, 1
     ((_, shown),) = read(encode_frames(tmp_path / "a.mkv", [frame], "ffv1"))
     assert cv2.absdiff(shown, source).mean() < 5
 

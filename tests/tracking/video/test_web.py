@@ -161,3 +161,16 @@ def test_after_a_break_in_hls_no_frame_comes_twice(tmp_path, finished):
 def test_a_playlist_that_stops_growing_is_a_break(tmp_path):
     with live_site(tmp_path, playlist([0, 1], 1)) as url, VideoReader(f"{url}/live", False, 0) as reader:
         assert len(list(reader)) == 20 and reader.lost
+
+
+def test_of_several_variants_only_the_first_is_fetched_whole(tmp_path):
+    (tmp_path / "other").mkdir()
+    hls(tmp_path)
+    encode_frames(
+        tmp_path / "other/a.m3u8", frames_numbered(ALL * 9), "libx264", hls_time="0.3", hls_list_size="0"
+    )
+    variants = (f"#EXT-X-STREAM-INF:BANDWIDTH=1000\n{name}\n" for name in ("a.m3u8", "other/a.m3u8"))
+    (tmp_path / "all.m3u8").write_text("#EXTM3U\n" + "".join(variants))
+    asked = []
+    with site(lambda request: asked.append(request.path) or files_in(tmp_path)(request)) as url:
+        assert numbers(f"{url}/all.m3u8") == ALL and "/other/a26.ts" not in asked
