@@ -1,6 +1,5 @@
 """The work on one image, the same in a thread, a process and a Ray actor."""
 
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 from sanlite.analysis.alignment import align
 from sanlite.analysis.camera import camera_matrix
 from sanlite.analysis.draw import draw
-from sanlite.analysis.measures import five_points
 from sanlite.analysis.values import to_json
 from sanlite.detector import Detector
 from sanlite.errors import InputError
@@ -89,8 +87,7 @@ def _label(detector: Detector, request: Request, task: ImageTask) -> ImageOutcom
 
 
 def _write_crops(request: Request, task: ImageTask, photo: Photo, faces: Faces) -> None:
-    frame, scale, origin = photo.reduced(math.inf)  # what the landmarks needed is fine enough for these
-    for index, crop in enumerate(align(frame, (five_points(faces) - origin) / scale)):
+    for index, crop in enumerate(align(photo, faces)):
         write_picture(request.crop(task, index), crop)
     for stale in takewhile(Path.exists, (request.crop(task, index) for index in count(len(faces)))):
         stale.unlink()  # left by an earlier run, which found more faces
