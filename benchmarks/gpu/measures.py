@@ -116,7 +116,7 @@ def detector_job(model: str, backend: str, precision: str) -> Job:
 
     def stages(frame: np.ndarray, boxes: np.ndarray) -> Figures:
         """Nested: the graph and the upload are inside `locate`, which is inside `predict`."""
-        gpu, pipeline = detector.backend._gpu, detector.backend._pipeline
+        gpu, pipeline = detector.backend._gpu, detector.backend._state
         size = detector.bundle.meta["input_size"]
         frames, affines = (
             [frame] * len(boxes),

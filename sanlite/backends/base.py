@@ -88,9 +88,8 @@ class Backend(ABC):
 
 def read_once(frame: HostFrame, views: Sequence[View], crop: Crop) -> tuple[HostFrame, Sequence[View]]:
     """The first view in place of the frame, if the others can be taken from it."""
-    if views[-1].from_first is None:
-        return frame, views
-    return crop(frame, *views[0][:3]), [view._replace(affine=view.from_first) for view in views]
+    inner = [view._replace(affine=view.from_first) for view in views if view.from_first is not None]
+    return (crop(frame, *views[0][:3]), inner) if inner else (frame, views)
 
 
 @cache

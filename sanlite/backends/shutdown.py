@@ -9,7 +9,8 @@ from typing import ParamSpec, TypeVar
 
 from sanlite.backends.fork import ForkGuard
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 _PATIENCE = 10  # seconds
 _running: list[int] = []  # the thread of each call under way
 _exiting: list[int] = []  # the thread that is ending the process, once it is
@@ -39,7 +40,7 @@ class _LastAtExit(ForkGuard):
         if not self.forked():
             _exiting.append(threading.get_ident())
             end = time.monotonic() + _PATIENCE
-            while _running and time.monotonic() < end:
+            while set(_running) - set(_exiting) and time.monotonic() < end:
                 time.sleep(0.001)
 
 

@@ -10,23 +10,12 @@ from sanlite.errors import InputError
 from sanlite.image.arrays import MAX_SIDE, YUV_LAYOUTS, from_array, from_device, from_video
 from sanlite.image.decoding import from_pillow
 from sanlite.image.files import IMAGE_SUFFIXES, is_encoded, read_image
-from sanlite.image.frame import DeviceFrame, Frame, YuvFrame, rearranged, to_bgr
+from sanlite.image.frame import DeviceFrame, Frame, YuvFrame, rearranged
 
-__all__ = [
-    "IMAGE_SUFFIXES",
-    "MAX_SIDE",
-    "DeviceFrame",
-    "Frame",
-    "YuvFrame",
-    "load_image",
-    "on_host",
-    "read_image",
-]
+__all__ = ["IMAGE_SUFFIXES", "MAX_SIDE", "DeviceFrame", "Frame", "load_image", "read_image"]
 
 _CHANNELS = ("bgr", "rgb", *YUV_LAYOUTS)
 _WANTED = "a path, encoded bytes, an open file, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4)"
-
-on_host = to_bgr
 
 
 def load_image(source: Any, channels: str = "bgr") -> Frame:

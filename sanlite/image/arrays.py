@@ -82,6 +82,8 @@ def from_video(picture: Any) -> HostFrame:
     layout = picture.format
     if layout.name.startswith("gray16"):  # sensors fill these as they fill a 16-bit PNG
         return from_array(picture.to_ndarray(), "bgr", name)
+    if layout.is_rgb and layout.components[0].bits == 16:
+        return from_array(picture.to_ndarray(format="rgb48le"), "rgb", name)
     if layout.is_rgb or layout.has_palette or layout.name.startswith("gray"):
         return from_array(picture.to_ndarray(format="bgr24"), "bgr", name)
     if layout.name not in _VIDEO_LAYOUTS or picture.planes[0].line_size < 0:  # PyAV misreads bottom-up planes

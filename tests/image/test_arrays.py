@@ -150,6 +150,14 @@ def test_a_video_frame_has_its_own_matrix_and_range(layout, space, span):
         assert frame.shape == (21, 35, 3) and np.abs(to_bgr(frame).astype(int) - colour).max() <= 3
 
 
+@pytest.mark.parametrize("layout", ["gray16le", "rgb48le"])
+def test_a_sensors_10_bits_in_a_16_bit_video_frame(bgr, layout):
+    pixels = bgr[..., 1] if layout == "gray16le" else bgr[..., ::-1]
+    stored = np.rint(pixels * (1023 / 255)).astype(np.uint16, order="C")
+    frame = load_image(pytest.importorskip("av").VideoFrame.from_ndarray(stored, layout))
+    assert_close(frame, to_bgr(load_image(pixels, "rgb")))
+
+
 def test_a_video_frames_planes_are_read_in_place():
     picture = pytest.importorskip("av").VideoFrame(64, 48, "yuv420p")
     assert [plane.ctypes.data for plane in load_image(picture)[:3]] == [

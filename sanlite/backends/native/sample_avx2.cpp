@@ -45,11 +45,11 @@ inline __m256i pick(__m256i bytes, int64_t pattern, int64_t step) {
     return _mm256_shuffle_epi8(bytes, _mm256_setr_epi64x(pattern, second, pattern, second));
 }
 
-// The shuffle that takes `gather`'s bytes to each channel of a pixel and of the next, side by side.
-inline __m256i pairing(const Places& places, Int pixel) {
+// The shuffle that puts each channel of a pixel beside that of the next, for two such pairs that lie `apart`.
+inline __m256i pairing(const Places& places, Int pixel, Int apart = 8) {
     int64_t first = 0;
     for (Int c = 0; c < 3; ++c) first |= int64_t(places[c] | (places[c] + pixel) << 8) << 16 * c;
-    const int64_t second = first + 0x0808'0808'0808;
+    const int64_t second = first + apart * 0x0101'0101'0101;
     return _mm256_setr_epi64x(first, second, first, second);
 }
 
@@ -201,6 +201,27 @@ void blend_columns(const uint8_t* from, const std::vector<ColumnPairs>& pairs, I
     }
 }
 
+// The sums of neighbouring pixels in 16 bytes at `from`, and in 16 more at four pairs further on.
+inline __m256i add_pairs(const uint8_t* from, __m256i order) {
+    return weigh<false>(load_halves(from, from + 24), order, _mm256_set1_epi8(1));
+}
+
+void halve(const Plane& plane, Int row, Int width, uint8_t* to) {
+    const Int stride = plane.row;
+    const uint8_t* upper = plane.data + 2 * row * stride;
+    // `high` is read from four bytes earlier, so that no read passes the row's end.
+    const __m256i low_order = pairing(plane.places, 3, 6), high_order = _mm256_add_epi8(low_order, _mm256_set1_epi8(4));
+    const __m256i quarter = _mm256_set1_epi16(32768 / 4);
+    for (Int x = 0; x < width; x += 8, upper += 48, to += 24) {
+        const uint8_t* lower = upper + stride;
+        PREFETCH(upper + 4 * stride);
+        PREFETCH(lower + 4 * stride);
+        const __m256i low = _mm256_add_epi16(add_pairs(upper, low_order), add_pairs(lower, low_order));
+        const __m256i high = _mm256_add_epi16(add_pairs(upper + 8, high_order), add_pairs(lower + 8, high_order));
+        store_pixels(to, _mm256_mulhrs_epi16(low, quarter), _mm256_mulhrs_epi16(high, quarter));
+    }
+}
+
 void convert(const uint8_t* from, const std::array<int32_t, 12>& matrix, Int width, uint8_t* to) {
     __m256i of_yu[3], of_v[3], offsets[3];
     UNROLLED for (Int c = 0; c < 3; ++c) {
@@ -228,7 +249,7 @@ void convert(const uint8_t* from, const std::array<int32_t, 12>& matrix, Int wid
 END_TARGET
 }  // namespace
 
-const SampleKernels SAMPLE_AVX2 = {interpolate, blend_rows, blend_columns, convert};
+const SampleKernels SAMPLE_AVX2 = {interpolate, blend_rows, blend_columns, halve, convert};
 
 }  // namespace sanlite
 #endif

@@ -79,6 +79,14 @@ void blend_columns(const uint8_t* from, const std::vector<ColumnPairs>& pairs, I
     }
 }
 
+void halve(const Plane& plane, Int row, Int width, uint8_t* to) {
+    const uint8_t *upper = plane.data + 2 * row * plane.row, *lower = upper + plane.row;
+    const Places places = plane.places;
+    for (Int x = 0; x < width; ++x, upper += 6, lower += 6) {
+        for (const Int c : places) *to++ = uint8_t((upper[c] + upper[c + 3] + lower[c] + lower[c + 3] + 2) / 4);
+    }
+}
+
 void convert(const uint8_t* from, const std::array<int32_t, 12>& matrix, Int width, uint8_t* to) {
     const std::array<int32_t, 12> m = matrix;
     for (Int x = 0; x < width; ++x, from += 3) {
@@ -90,6 +98,6 @@ void convert(const uint8_t* from, const std::array<int32_t, 12>& matrix, Int wid
 
 }  // namespace
 
-const SampleKernels SAMPLE_REFERENCE = {interpolate, blend_rows, blend_columns, convert};
+const SampleKernels SAMPLE_REFERENCE = {interpolate, blend_rows, blend_columns, halve, convert};
 
 }  // namespace sanlite

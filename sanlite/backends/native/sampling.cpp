@@ -150,7 +150,7 @@ struct Ruler {
 
 // A crop that runs along the frame's axes and lies inside it, like most of the finder's views, is made in two
 // steps. Whole rows are blended as plain bytes, which reads the frame in order, and then that one row's pixels.
-void resize(const SampleKernels& kernels, const Plane* planes, Int count, const Tensor& output, RowWriter& writer) {
+void resize(const SampleKernels& kernels, const Plane* planes, Int count, const Tensor& output, RowWriter writer) {
     struct Part {
         Int left, bytes, start;  // of what is read of each row, and where its blend goes
     } parts[3] = {};
@@ -190,10 +190,13 @@ void resize(const SampleKernels& kernels, const Plane* planes, Int count, const 
     }
 }
 
-// Whether the crop is the corner of a BGR frame, pixel for pixel.
-bool is_copy(const Plane& plane, const Tensor& output) {
-    return plane.places == Places{0, 1, 2} && plane.pixel == 3 && plane.x.across == 64 && plane.y.down == 64 &&
-           plane.x.first[0] == 0 && plane.y.first[0] == 0 && output.pixel == 3;
+// Whether the plane has whole pixels of three bytes, and the crop takes `side` x `side` of them from its corner on.
+bool takes_blocks(const Plane& plane, Int side, Int width) {
+    const auto step = float(64 * side), first = float(32 * (side - 1));
+    return plane.pixel == 3 && plane.span == 6 &&
+           *std::max_element(plane.places.begin(), plane.places.end()) != ABSENT && plane.x.across == step &&
+           plane.y.down == step && plane.x.first[0] == first && plane.y.first[0] == first &&
+           side * width <= plane.width;
 }
 
 }  // namespace
@@ -212,20 +215,24 @@ void sample(const SampleKernels& kernels, const Frame& frame, const Affine& affi
     const bool upright = every_plane([](const Plane& plane) { return plane.x.down == 0 && plane.y.across == 0; });
     const bool turned = every_plane([](const Plane& plane) { return plane.x.across == 0 && plane.y.down == 0; });
     const Tensor along = upright ? output : Tensor{output.data, output.width, output.height, 3, output.row, 3};
+    const Plane& first = planes[0];
+    const bool aligned = usual && (upright || turned) && most_taps == MAX_TAPS &&
+                         Ruler(first, false).stays_inside(along.width) && Ruler(first, true).stays_inside(along.height);
 
-    if (usual && (upright || turned) && most_taps == MAX_TAPS && Ruler(planes[0], false).stays_inside(along.width) &&
-        Ruler(planes[0], true).stays_inside(along.height)) {
-        if (is_copy(planes[0], along)) {
-            for (Int y = 0; y < output.height; ++y)
-                std::memcpy(output.at(y, 0), planes[0].data + y * planes[0].row, 3 * output.width);
-            return;
-        }
-        RowWriter writer(kernels, frame, along);
-        return resize(kernels, planes.data(), count, along, writer);
-    }
+    // The finder mostly sees a frame at exactly half its size, or a first view as it is.
+    const bool halves = aligned && takes_blocks(first, 2, round_up(output.width, 8));
+    const bool copies = aligned && takes_blocks(first, 1, output.width) && first.places == Places{0, 1, 2};
+    if (aligned && !halves && !copies)
+        return resize(kernels, planes.data(), count, along, RowWriter(kernels, frame, along));
     RowWriter writer(kernels, frame, output);
     for (Int y = 0; y < output.height; ++y) {
-        (usual ? kernels : SAMPLE_REFERENCE).interpolate(planes.data(), count, y, output.width, writer.row());
+        if (halves) {
+            kernels.halve(first, y, output.width, writer.row());
+        } else if (copies) {
+            std::memcpy(writer.row(), first.data + y * first.row, 3 * output.width);
+        } else {
+            (usual ? kernels : SAMPLE_REFERENCE).interpolate(planes.data(), count, y, output.width, writer.row());
+        }
         writer.write(y);
     }
 }

@@ -64,13 +64,15 @@ struct ColumnPairs {
     std::vector<PairWeights> weights;
 };
 
-// Each makes one row. Those that take a `width` may read and write up to ROW_SLACK bytes past their rows.
+// Each makes one row. `blend_rows` is told how far `ahead` its next rows lie. Those that take a `width` may read and
+// write up to ROW_SLACK bytes past their rows.
 constexpr Int ROW_SLACK = 32;
 constexpr int MATRIX_BITS = 13;  // after the point
 struct SampleKernels {
     void (*interpolate)(const Plane* planes, Int count, Int row, Int width, uint8_t* to);
     void (*blend_rows)(const RowPair* pairs, Int count, Int bytes, Int ahead, uint8_t* to);
     void (*blend_columns)(const uint8_t* from, const std::vector<ColumnPairs>& pairs, Int width, uint8_t* to);
+    void (*halve)(const Plane& plane, Int row, Int width, uint8_t* to);
     void (*convert)(const uint8_t* from, const std::array<int32_t, 12>& matrix, Int width, uint8_t* to);
 };
 

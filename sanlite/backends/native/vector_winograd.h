@@ -5,6 +5,8 @@
 // the true sums, modulo 2^32, and that factor is divided out.
 
 constexpr Int SIDE = 4, N = 6, POSITIONS = N * N;
+constexpr Int BATCH_TILES = 4 * TILE_PIXELS;  // more would push their products out of the first cache
+static_assert(BATCH_TILES <= MAX_TILES);
 constexpr Int AHEAD = 4096;  // bytes from the weights in use to those being fetched
 
 INLINE void transform_input(const Shorts (&d)[N], Shorts (&v)[N]) {
@@ -110,7 +112,7 @@ void multiply(const uint8_t* windows, Int tiles, Int position_bytes, Int bytes, 
 void convolve_winograd(const Operands& layer) {
     const Tensor input = layer.inputs[0];
     const Int columns = round_up(input.width, SIDE) / SIDE, total = round_up(input.height, SIDE) / SIDE * columns;
-    const Int batches = round_up(total, MAX_TILES) / MAX_TILES;
+    const Int batches = round_up(total, BATCH_TILES) / BATCH_TILES;
     const Int batch = round_up(round_up(total, batches) / batches, TILE_PIXELS);
     const Int bytes = 2 * input.pixel, position_bytes = round_up(bytes, sizeof(Shorts));
     auto* products = reinterpret_cast<Ints*>(layer.scratch);

@@ -186,7 +186,8 @@ void compare_crop(const Kernels& kernels) {
         const float x = float(picture.width) / float(width), y = float(picture.height) / float(height);
         affine = {x, 0, (x - 1) / 2, 0, y, (y - 1) / 2};
     }
-    if (between(0, 19) == 0) affine = {1, 0, 0, 0, 1, 0};
+    if (between(0, 9) == 0) affine = {1, 0, 0, 0, 1, 0};
+    if (between(0, 4) == 0) affine = {2, 0, 0.5F, 0, 2, 0.5F};
     if (between(0, 9) == 0) affine[between(0, 5)] = std::array<float, 4>{NAN, INFINITY, -1e30F, 3e9F}[between(0, 3)];
     std::vector<uint8_t> ours(3 * height * width), reference(ours);
     sample(kernels.sampling, picture.frame, affine, {ours.data(), height, width, 3, 3, 3 * width});

@@ -129,7 +129,11 @@ def test_it_compiles_for_other_systems(tmp_path, monkeypatch, target):
     """With Clang and each system's own C library. Nothing is linked or run."""
     zig = Path(pytest.importorskip("ziglang").__file__).with_name("zig")
     monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path))
-    flags = ["-target", target, "-O1", "-g0", "-DLONG_BIT=64", *WARNINGS, "-Wno-nullability-completeness"]
+    (tmp_path / "sys").mkdir()
+    (
+        tmp_path / "sys" / "select.h"
+    ).touch()  # Linux's pyconfig.h says that there is one, and that long is wide
+    flags = ["-target", target, "-O0", "-g0", "-idirafter", tmp_path, "-DLONG_BIT=64", *WARNINGS]
     assert all(path.stat().st_size for path in compile_all(zig, flags, [*LIBRARY, MODULE], tmp_path, "c++"))
 
 
