@@ -211,7 +211,10 @@ def change_look(images: Tensor, settings: Augment) -> Tensor:
         if share:
             rows = pick(images, share)
             images[rows] = change(images[rows])
-    styles = [*FILTERS.values(), *(partial(looks.sketched_larger, zoom=zoom) for zoom in (1.4, 1.8))]
+    styles: list[Filter] = [
+        *FILTERS.values(),
+        *(partial(looks.sketched_larger, zoom=zoom) for zoom in (1.4, 1.8)),
+    ]
     _one_each(images, [(settings.styles / len(styles), style) for style in styles])
     _one_each(images, [(settings.colour / 3, looks.noise)])
     _one_each(

@@ -71,7 +71,7 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
         found = [
             _look(pipeline, row, options.views) for row in tqdm(rows, f"labelling {name}", mininterval=1)
         ]
-        points = np.full((len(rows), 2, scheme.count, 2), np.nan, np.float32)
+        points: np.ndarray = np.full((len(rows), 2, scheme.count, 2), np.nan, np.float32)
         points[:, :, : teacher.landmarks.outputs] = np.array([both[:, : scheme.count] for both, _ in found])
         labelled = np.array([row.face.points is not None for row in rows])
         shut = np.full((len(rows), 2, 2), name == "shut-eyes")

@@ -286,7 +286,7 @@ class LandmarkTask(Task):
         return {"factor": self.options.factor, **score}
 
     @torch.no_grad()
-    def _peaks(self, net: SAN, images: Tensor) -> Tensor:
+    def _peaks(self, net: torch.nn.Module, images: Tensor) -> Tensor:
         return losses.peaks(net(as_pixels(images))[0], self.options.size, self.options.factor)[0]
 
     def _plain(self, rows: Tensor) -> tuple[Tensor, Tensor]:

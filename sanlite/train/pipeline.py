@@ -10,7 +10,7 @@ import torch
 from sanlite.errors import InputError
 from sanlite.train.checkpoint import STATE_FOLDER
 from sanlite.train.loop import train
-from sanlite.train.recipe import Recipe, load_recipe, scaled
+from sanlite.train.recipe import Recipe, load_recipe, scaled, step_name
 from sanlite.train.records import Positive, record
 from sanlite.train.run_folder import changed_settings, check_data, claim_run, stored_recipe
 
@@ -62,10 +62,7 @@ def load_steps(recipe: Recipe) -> list[Recipe]:
     options = record(Options, recipe.options, f"{recipe.name}: options")
     if not options.steps:
         raise InputError(f"{recipe.name}: options.steps must list recipes, got {options.steps!r}")
-    keys = [
-        step.get("name", step.get("base", "")) if isinstance(step, dict) else str(step)
-        for step in options.steps
-    ]
+    keys = [step_name(step) for step in options.steps]
     for name in options.set:
         if name not in keys:
             raise InputError(f"{recipe.name}: options.set.{name} must name one of the steps")

@@ -64,7 +64,7 @@ class Recipe:
 def load_recipe(name: StrPath | dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
     """A shipped recipe by name, a file, or a table. Overrides read like `batch=16` or `phase.0.steps=100`."""
     if isinstance(name, dict):
-        where = name.get("name", name.get("base", "a step"))
+        where = step_name(name)
         table, own = _on_base(copy.deepcopy(name), Path(where), ())
     else:
         where, (table, own) = str(name), _read(name, Path(), ())
@@ -82,6 +82,11 @@ def load_recipe(name: StrPath | dict[str, Any], overrides: Sequence[str] = ()) -
     if not isinstance(tables, list) or "phases" in table:
         raise InputError(f"{where}: write each phase as [[phase]], in double brackets")
     return as_recipe({**table, "phases": tables, "own": own}, where)
+
+
+def step_name(step: Any) -> str:
+    """What a pipeline calls a step, which is a recipe's name, its path or its table."""
+    return str(step.get("name", step.get("base", "a step")) if isinstance(step, dict) else step)
 
 
 def as_recipe(table: dict[str, Any], where: str) -> Recipe:
