@@ -92,7 +92,8 @@ class Faces:
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Faces":
         """A copy of the faces that a number, slice, list of numbers or mask picks."""
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return Faces(*(part[rows] if isinstance(part, np.ndarray) else part for part in self._parts()))
+        parts: list[Any] = [part[rows] if isinstance(part, np.ndarray) else part for part in self._parts()]
+        return Faces(*parts)
 
     def _parts(self) -> tuple[Any, ...]:
         optional = self.ids, self.pupils, self.pupil_scores, self.readout

@@ -1,1 +1,1 @@
-"""What landmarks tell, with no model: head pose, openness, alignment and drawing."""
+"""What landmarks tell: head pose, openness, gaze, depth, expressions, events, alignment and drawing."""

@@ -99,7 +99,7 @@ def _solve(rays: np.ndarray, face: RigidFace) -> tuple[np.ndarray, np.ndarray]:
     seen = distant = as_complex(turned[:, :2] / turned[:, 2:])[0]
     for _ in range(_ROUNDS):
         *axes, origin = (distant @ face.solver[:, :4]).tolist()
-        head = nearest_head(*axes)
+        head = nearest_head(axes)
         away = axis_depths(*head.axes)
         distant = seen * (1 + head.scale * (face.shape @ away))  # each point's depth over the origin's
     rotation = np.array([np.real(head.axes), np.imag(head.axes), away])

@@ -32,6 +32,7 @@ _UNNAMED, _PUPIL, _GAZE = (150, 240, 110), (255, 255, 255), (60, 255, 255)
 _EDGE = (40, 30, 30)
 # Scores 0, 0.5 and 1: red, yellow, cyan. Red to green would be lost on colour-blind viewers.
 _SCORE_RAMP = np.array([(50, 50, 255), (60, 220, 255), (255, 230, 70)])
+_RAY = 0.7  # the length of a ray of gaze, in the face's size
 _SHIFT = 4  # OpenCV takes sub-pixel positions as whole numbers with this many fractional bits
 _SMALLEST_DOTTED_FACE = 110  # pixels; on a smaller one, dots run together and hide the contour
 
@@ -113,7 +114,7 @@ def _fixed(points: np.ndarray) -> np.ndarray:
 def _draw_gaze(canvas: np.ndarray, pupils: np.ndarray, gaze: np.ndarray, size: float) -> None:
     """A ray from each pupil. Seen end on, it shrinks to nothing."""
     pupils = pupils[np.isfinite(pupils).all(axis=1)]
-    ends = _fixed(np.stack([pupils, pupils + size * np.sin(np.radians(gaze)) * (1, -1)], axis=1))
+    ends = _fixed(np.stack([pupils, pupils + _RAY * size * np.sin(np.radians(gaze)) * (1, -1)], axis=1))
     rays = [(ray, _GAZE) for ray in ends] if np.isfinite(gaze).all() else []
     _draw_marks(canvas, rays, ends[:, 0], np.array([_PUPIL] * len(ends)), size)
 

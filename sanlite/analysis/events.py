@@ -3,6 +3,7 @@
 from collections import deque
 from math import inf, isfinite, isnan, nan
 from numbers import Real
+from operator import itemgetter
 from typing import NamedTuple
 
 from sanlite.analysis.expressions import outputs
@@ -17,6 +18,7 @@ _SHORTEST = {"eyes_shut": 0.5, "yawn": 1.5, "look_away": 0.7}  # a shorter closu
 _HALF_BLINK = 0.15  # the longest dip that is a blink though no frame shows the eyes shut
 _GAP = 0.5  # with no reading for longer, an event ends where it was last seen
 _WINDOW = 60.0  # of PERCLOS, and of what is known of a person
+_ROUNDING = 1e-6  # so that a closure of exactly half a second is of one kind only
 _LATELY = 0.4  # a blink is a fall from the eye's openness over this time
 
 # Each pair is where a state begins and where it ends, so that a reading that hovers is not counted twice.
@@ -27,11 +29,10 @@ _AWAY = 30.0, 22.0  # degrees to either side
 
 _RESTING = 0.2, 0.32  # the resting eye is held in this range, so a long stare or squint does not mislead
 _LEAST_DIP = 0.06  # in openness
-_OPEN_DIP, _JITTERS = (
-    0.09,
-    4,
-)  # one that does not shut the eyes must pass this, and so many times their jitter
+_OPEN_DIP = 0.09  # the least one that does not shut the eyes
+_JITTERS = 4  # and that must also be this many times the eyes' usual jitter
 _WINK = 0.8  # an eye that keeps this much of its openness did not blink
+_REOPENED = 0.85  # the wider eye alone can end a dip, since the far eye of a turned head reads poorly
 _LAUGH = 0.6  # of the smile, from which narrow eyes and a wide mouth are laughter
 
 
@@ -105,11 +106,11 @@ _NOTHING = _Seen([nan, nan], nan, nan, False)
 
 def _observe(faces: Faces) -> dict[int, _Seen]:
     rows = reading_rows(faces)
+    eye_openings(faces.scheme)  # refuses a model with no eyelids
     if not rows:
         return {}
     if faces.ids is None:
         raise InputError("events need ids to tell people apart; pass the faces from a Tracker")
-    eye_openings(faces.scheme)  # refuses a model with no eyelids
     gazes, smiles = [nan] * len(rows), [0.0] * len(rows)
     if faces.readout is not None:
         found, names = outputs(faces), readout_of(faces).names
@@ -149,7 +150,7 @@ class _Spell:
         return ended
 
     def so_far(self) -> list[Event]:
-        long_enough = self.holds and self.seen >= _SHORTEST[self.kind]
+        long_enough = self.holds and self.seen + _ROUNDING >= _SHORTEST[self.kind]
         return [Event(self.kind, self.id, self.start, self.end)] if long_enough else []
 
 
@@ -181,24 +182,25 @@ class _Blinks:
 
     def _restart(self) -> None:
         self._lately = _Average(_LATELY), _Average(_LATELY)
-        self._start, self._was_shut = nan, False  # of the dip, if one is under way
+        self._start = self._shut_at = nan  # of the dip, if one is under way
 
     def update(self, now: float, eyes: list[float], shut: bool) -> list[Event]:
         ended, last, self._last = [], self._last, now
-        if now - last > _GAP or now - self._start >= _SHORTEST["eyes_shut"]:
+        was_shut = not isnan(self._shut_at)
+        lasted = now - (self._shut_at if was_shut else self._start)
+        if now - last > _GAP or lasted + _ROUNDING >= _SHORTEST["eyes_shut"]:
             self._restart()
-        pairs = [
-            (eye, old.value)
-            for eye, old in zip(eyes, self._lately, strict=True)
-            if not isnan(eye + old.value)
-        ]
+        olds = [lately.value for lately in self._lately]
+        pairs = [(eye, old) for eye, old in zip(eyes, olds, strict=True) if not isnan(eye + old)]
         level, before = (sum(side) / len(pairs) for side in zip(*pairs, strict=True)) if pairs else (nan, nan)
+        wider, wider_before = max(pairs, key=itemgetter(1), default=(nan, nan))
+        reopened = level > _DIP[1] * before or wider > _REOPENED * wider_before
         if isnan(self._start):
             clear = before - level > (_LEAST_DIP if shut else max(_OPEN_DIP, _JITTERS * self._jitter.value))
             if clear and level < _DIP[0] * before and all(eye < _WINK * old for eye, old in pairs):
                 self._start = now
-        elif not shut and (self._was_shut or level > _DIP[1] * before):
-            if self._was_shut or last - self._start <= _HALF_BLINK:
+        elif not shut and (was_shut or reopened):
+            if was_shut or last - self._start <= _HALF_BLINK:
                 ended = [Event("blink", self.id, self._start, now)]
             self._restart()
             level = nan
@@ -207,8 +209,8 @@ class _Blinks:
             self._jitter.add(abs(level - before), step)
             for eye, lately in zip(eyes, self._lately, strict=True):
                 lately.add(eye, step)
-        else:
-            self._was_shut |= shut
+        elif shut and isnan(self._shut_at):
+            self._shut_at = now
         return ended
 
 
@@ -233,7 +235,7 @@ class _Person:
         wide = None if isnan(mouth) else mouth > _YAWN[self._yawn.holds] and not laughs
         ended = [] if shut is None else self._blinks.update(now, eyes, shut)
         ended += self._shut.update(now, shut) + self._yawn.update(now, wide)
-        ended += self._away.update(now, self._looks_away(yaw, step))
+        ended += self._away.update(now, self._looks_away(nan if shut else yaw, step))
         self._now, self._was_shut = now, shut
         return ended
 

@@ -37,8 +37,7 @@ _MOUTHS: dict[str, Opening] = {
 }
 
 RIGHT_EYE, LEFT_EYE, MOUTH = range(3)
-# Of the mean face's width against the seen one, in profile: a point's error over people's spread, squared.
-_MEAN_WIDTH_WEIGHT = 0.2
+_MEAN_WIDTH_WEIGHT = 0.1  # on the open faces that are turned, anything up to 0.5 does about as well
 
 
 def regions(faces: Faces | ArrayLike) -> dict[str, np.ndarray]:

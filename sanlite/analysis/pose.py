@@ -26,7 +26,7 @@ _FROM_68: dict[str, dict[int, int]] = {
 }
 
 # In eye distances, RMS.
-_POINT_ERROR = 0.02  # of a network's point, along one axis
+_POINT_ERROR = 0.04  # allowed to each point. It gives the least error on the open training faces.
 _MOST_MISFIT = 0.25  # real faces leave 0.04, and seldom over 0.1
 _MOST_STRETCH = 0.5  # the longest scale of a fit less the shortest, over their sum: 0 if rigid, 1 for a line
 
@@ -80,17 +80,18 @@ def fit_heads(points: np.ndarray, face: RigidFace) -> list[Head]:
     """For (N, K) complex points, as a distant camera sees them. It needs no first guess or focal length."""
     with np.errstate(invalid="ignore"):  # of points that are infinite
         solved = points.take(face.indices, 1) @ face.solver
-    return [nearest_head(*row[:3].tolist(), math.sqrt(np.vdot(row[4:], row[4:]).real)) for row in solved]
+    return [nearest_head(row[:3].tolist(), math.sqrt(np.vdot(row[4:], row[4:]).real)) for row in solved]
 
 
-def nearest_head(x: complex, y: complex, z: complex, misfit: float = 0.0) -> Head:
+def nearest_head(view: list[complex], misfit: float = 0.0) -> Head:
     """The rotation and scale nearest to a view's axes, which may be stretched: their polar decomposition."""
+    x, y, z = view
     total, uneven = abs(x) ** 2 + abs(y) ** 2 + abs(z) ** 2, x * x + y * y + z * z
     if not total > abs(uneven):
         return Head((complex(math.nan, math.nan),) * 3, math.nan, False)
     area = math.sqrt(total**2 - abs(uneven) ** 2)
     scale, stretch = math.sqrt(total + area) / 2, uneven / (total + area)
-    axes = tuple([(axis - stretch * axis.conjugate()) * (2 * scale / area) for axis in (x, y, z)])
+    axes = tuple([(axis - stretch * axis.conjugate()) * (2 * scale / area) for axis in view])
     return Head(axes, scale, misfit < _MOST_MISFIT * scale and abs(stretch) < _MOST_STRETCH)
 
 

@@ -1,12 +1,11 @@
 """A face's pose and openness together, less those that should not be believed."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from math import nan
 from numbers import Real
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +70,7 @@ def _read(faces: Faces, min_score: float) -> list[list[float]]:
     inner = faces.scores.take(rigid.indices, 1) if rigid else faces.scores  # the jaw line is always less sure
     rows = []
     for face, scores, ranked, head in zip(
-        points.tolist(), faces.scores.tolist(), np.sort(inner).tolist(), heads, strict=True
+        points.tolist(), faces.scores.tolist(), map(sorted, inner.tolist()), heads, strict=True
     ):
         yaw, pitch, roll = euler_angles(*head.axes) if head else (nan, nan, nan)
         in_view = (not yaw < -FAR_EYE_YAW, not yaw > FAR_EYE_YAW, True)
@@ -87,7 +86,7 @@ def _read(faces: Faces, min_score: float) -> list[list[float]]:
 
 
 @cache
-def _layout(scheme: Scheme) -> tuple[RigidFace | None, list[tuple[int, Opening, Callable]]]:
+def _layout(scheme: Scheme) -> tuple[RigidFace | None, list[tuple[int, Opening, Any]]]:
     """What the scheme has of the mean face and of the three openings, with what picks each one's scores."""
     openings = {}
     with suppress(InputError):

@@ -43,7 +43,8 @@ class Readout(NamedTuple):
         size, depth = np.abs(turn), self.depth
         # Pitch is up and y is down, so gaze turns the other way than the points.
         gaze = (values[:, GAZE].copy().view(np.complex64) * (size / turn)).view(np.float32)
-        return Outputs(gaze, values[:, depth] * size, values[:, depth.stop :].clip(0, 1))
+        expressions = np.minimum(np.maximum(values[:, depth.stop :], 0), 1)  # quicker than `clip`
+        return Outputs(gaze, values[:, depth] * size, expressions)
 
 
 def upright(points: np.ndarray, template: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,6 +72,8 @@ def read_readout(bundle: Bundle) -> Readout:
         raise BundleError(f"{path}: damaged, or made for another model ({error})") from error
     if depth.shape != (1, model.scheme.count) or not np.isfinite(depth).all():
         raise BundleError(f"{path}: damaged, expected a finite depth for each of {model.scheme.count} points")
+    if not all(isinstance(name, str) and name.isalpha() for name in readout.names):
+        raise BundleError(f"{path}: damaged, {readout.names} are not names of expressions")
     return readout
 
 

@@ -79,6 +79,7 @@ _GROUPS: dict[str, Callable[[Faces, Any], Values]] = {
     "scores": lambda faces, _: _each_point(2, faces.scores, "score"),
 }
 EXTRAS = ("readings", "pupils", "gaze", "position", "expressions", "depth", "scores")  # given on request
+_OWN_KEYS = ("box", "confidence", "points", "scores", "depth")  # in JSON, in place of their columns
 
 
 def named_values(faces: Faces, groups: Iterable[str], camera: ArrayLike | None = None) -> Values:
@@ -104,38 +105,43 @@ def _check(faces: Faces) -> None:
         raise InputError(f"expected Faces, got {type(faces).__name__}")
 
 
-def to_dicts(faces: Faces, *extras: str, camera: ArrayLike | None = None) -> list[dict[str, Any]]:
-    """Each face as plain lists and numbers: its id if tracked, box, confidence, points and scores.
+def to_json(faces: Faces, *extras: str, camera: ArrayLike | None = None) -> str:
+    """A list with each face's id if tracked, box, confidence, points and scores. NaN becomes null.
 
-    `extras` add their values under the names of their columns, but "depth" adds one list. NaN becomes None.
+    `extras` add their values under the names of their columns, but "depth" adds one list.
     """
     _check(faces)
-    fields = {
-        "box": faces.boxes,
-        "confidence": faces.confidence,
-        "points": faces.points,
-        "scores": faces.scores,
-    }
-    columns = {} if faces.ids is None else {"id": faces.ids.tolist()}
-    columns |= {name: _plain(array, 3) for name, array in fields.items()}
-    if named := [group for group in extras if group not in (*fields, "depth")]:
-        names, decimals, rows = named_values(faces, named, camera)
-        columns |= zip(names, _plain(rows.T, np.array(decimals)[:, None]), strict=True)
-    if "depth" in extras:
-        columns["depth"] = _plain(named_values(faces, ["depth"]).rows, 2)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    named = named_values(faces, [group for group in extras if group not in _OWN_KEYS], camera)
+    count, tracked, depth = faces.scores.shape[1], faces.ids is not None, "depth" in extras
+    blocks = [faces.boxes, faces.confidence[:, None], faces.points.reshape(-1, 2 * count), faces.scores]
+    blocks += [named.rows, points_3d(faces)[..., 2]] if depth else [named.rows]
+    rows = np.concatenate(blocks if faces.ids is None else [faces.ids[:, None], *blocks], axis=1)
+    rows[np.isinf(rows)] = np.nan
+    pattern = _json_pattern(count, tracked, named.names, named.decimals, depth)
+    return f"[{','.join([pattern % tuple(row) for row in rows.tolist()])}]".replace("nan", "null")
 
 
-def _plain(array: np.ndarray, decimals: int | np.ndarray) -> list[Any]:
-    rounded = np.rint(array.astype(np.float64) * 10.0**decimals) / 10.0**decimals
-    known = np.isfinite(rounded)
-    values: list[Any] = (rounded if known.all() else np.where(known, rounded, np.array(None))).tolist()
-    return values
+@cache
+def _json_pattern(
+    count: int, tracked: bool, names: tuple[str, ...], decimals: tuple[int, ...], depth: bool
+) -> str:
+    """Filling this in is three times as quick as `json.dumps`."""
+
+    def listed(item: str, times: int) -> str:
+        return f"[{','.join([item] * times)}]"
+
+    fields = {"id": "%d"} if tracked else {}
+    fields |= {"box": listed("%.3f", 4), "confidence": "%.3f"}
+    fields |= {"points": listed("[%.3f,%.3f]", count), "scores": listed("%.3f", count)}
+    fields |= {name: f"%.{places}f" for name, places in zip(names, decimals, strict=True)}
+    fields |= {"depth": listed("%.2f", count)} if depth else {}
+    return "{" + ",".join(f'"{name}":{value}' for name, value in fields.items()) + "}"
 
 
-def to_json(faces: Faces, *extras: str, camera: ArrayLike | None = None) -> str:
-    """`to_dicts` as JSON text."""
-    return json.dumps(to_dicts(faces, *extras, camera=camera), separators=(",", ":"))
+def to_dicts(faces: Faces, *extras: str, camera: ArrayLike | None = None) -> list[dict[str, Any]]:
+    """`to_json` as plain lists and dicts."""
+    records: list[dict[str, Any]] = json.loads(to_json(faces, *extras, camera=camera))
+    return records
 
 
 def to_pandas(faces: Faces | Iterable[Faces], *extras: str, camera: ArrayLike | None = None) -> Any:

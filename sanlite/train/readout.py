@@ -1,6 +1,7 @@
 """Fitting a bundle's readout to the open faces' labels, from the points that the bundle itself gives."""
 
 import logging
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,17 +20,20 @@ from sanlite.train.mean_face import face_forward, training_labels
 log = logging.getLogger(__name__)
 
 SCHEMES = IBUG68, WFLW98
-WIDTH, BATCH, EPOCHS, RATE, DECAY = 192, 256, 60, 4e-3, 0.2
-NOISE = 0.006  # added to each point, in the face's RMS radius
+WIDTH, BATCH, EPOCHS, RATE, DECAY = 192, 256, 130, 1e-2, 0.2
+NOISE = 0.007  # added to each point, in the face's RMS radius
 HELD_OUT = 10  # one face in this many judges the expressions
 LEAST_CORRELATION, LEAST_SPREAD = 0.75, 0.02  # of an expression that is offered
+OUTLIER = 0.4  # standard deviations, from which an error counts as its size and not its square
+SLIGHT = 0.04  # a difference between the sides, RMS, that is lost in the readout's own error
 OPEN, SHUT = 0.25, 0.5  # labels of eyeBlink
-GAZE_WEIGHT, DEPTH_WEIGHT = 6.0, 10.0  # in the loss, counted in expressions
+GAZE_WEIGHT, DEPTH_WEIGHT = 6.0, 50.0  # in the loss, counted in expressions
 
 # The labels have no gaze. But most of the people look at the camera, so their eyes turn as far as their heads
-# do, the other way. That gives where a pupil rests below its eye's corners, in eye distances, and the degrees
-# for each eye distance that it moves. The lids follow it up and down, which hides much of that move.
-PUPIL_REST, PUPIL_DEGREES = (0, -0.018), (500, -1300)
+# do, the other way. That gives these, for the pupils' x and the lids' y, in eye distances from the corners:
+# where they rest, and the degrees for each unit that they move. Up and down, lids tell more than pupils.
+EYES_REST, EYES_DEGREES = (0, -0.016), (500, -1130)
+CORNERS, LIDS = [36, 39, 42, 45], [37, 38, 40, 41, 43, 44, 46, 47]
 
 Mirror = tuple[np.ndarray, np.ndarray]  # values[order] * signs are those of the mirror image
 
@@ -47,7 +51,7 @@ def add_readout(folder: StrPath, labels: StrPath, epochs: int = EPOCHS) -> dict[
         points = predict(detector, Path(labels).parent, known)
     arrays, offered = fit_readout(points, model.scheme, known, epochs)
     with atomic(bundle.folder / READOUT) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
     write_meta(bundle.folder, bundle.meta)
     log.info("The readout offers %d expressions.", len(offered))
     return offered
@@ -77,11 +81,9 @@ def fit_readout(
     flips_in = (2 * order[:, None] + (0, 1)).ravel(), np.tile([-1, 1], len(order))
     opposite = np.array([names.index(other_side(name)) for name in names])
     first = GAZE.stop + count  # of the expressions
-    flips_out = (
-        np.r_[0, 1, GAZE.stop + order[:count], first + opposite],
-        np.r_[-1, np.ones(len(targets.T) - 1)],
-    )
-    spread = np.concatenate([targets, mirrored(targets, flips_out)]).std(axis=0)
+    order_out = np.r_[0, 1, GAZE.stop + order[:count], first + opposite]
+    flips_out = order_out, np.r_[-1, np.ones(len(order_out) - 1)]  # only the gaze's yaw changes sign
+    spread = with_mirrors(targets, flips_out).std(axis=0)
     spread[GAZE.stop : first] = spread[GAZE.stop : first].mean()
     weights = np.r_[[GAZE_WEIGHT / 2] * 2, [DEPTH_WEIGHT / count] * count, spread[first:] > LEAST_SPREAD]
 
@@ -94,33 +96,25 @@ def fit_readout(
     layers[-1][:, GAZE.stop : first] -= layers[-1][:, GAZE.stop : first].mean(axis=1, keepdims=True)
 
     guessed = forward([torch.tensor(layer) for layer in layers], torch.tensor(inputs[held]).double()).numpy()
-    guessed, truth = (
-        np.concatenate([a, mirrored(a, flips_out)])[:, first:] for a in (guessed, targets[held])
-    )
+    guessed, truth = (with_mirrors(values, flips_out)[:, first:] for values in (guessed, targets[held]))
     varied = np.flatnonzero(weights[first:])
     scores = {column: np.corrcoef(guessed[:, column].clip(0, 1), truth[:, column])[0, 1] for column in varied}
-    kept = [
-        column
-        for column, score in scores.items()
-        if min(score, scores[opposite[column]]) >= LEAST_CORRELATION
-    ]
+    kept = [column for column in varied if min(scores[column], scores[opposite[column]]) >= LEAST_CORRELATION]
     layers[-1] = layers[-1][:, [*range(first), *(first + column for column in kept)]]
 
     arrays = {"template": template, "names": labels["names"][kept]}
-    for index, layer in enumerate(layers):
-        arrays |= {
-            f"weights{index}": layer[:-1].astype(np.float32),
-            f"bias{index}": layer[-1].astype(np.float32),
-        }
+    for index, layer in enumerate(layer.astype(np.float32) for layer in layers):
+        arrays |= {f"weights{index}": layer[:-1], f"bias{index}": layer[-1]}
     return arrays, {names[column]: float(scores[column]) for column in kept}
 
 
 def make_targets(points: np.ndarray, turn: np.ndarray, labels: dict[str, np.ndarray]) -> np.ndarray:
     """Gaze, depth and expressions, as they are once each face has lost its `turn`."""
     truth, (shape, covariance) = labels["points"], mean_face()
-    forward_faces, pose = face_forward(truth, shape, covariance.diagonal())
-    pupils = forward_faces[:, 68:, :2].mean(axis=1) - forward_faces[:, (36, 39, 42, 45), :2].mean(axis=1)
-    gaze = (pose[:, :2] + (pupils - PUPIL_REST) * PUPIL_DEGREES) @ [[1], [1j]]
+    faces, pose = face_forward(truth, shape, covariance.diagonal())
+    eyes = np.column_stack([faces[:, 68:, 0].mean(axis=1), faces[:, LIDS, 1].mean(axis=1)])
+    eyes -= faces[:, CORNERS, :2].mean(axis=1) + EYES_REST
+    gaze = (pose[:, :2] + eyes * EYES_DEGREES) @ [[1], [1j]]
     gaze *= np.exp(1j * (np.angle(turn) - np.radians(pose[:, 2:])))
 
     # A point of another scheme takes the depth of the nearest labelled one.
@@ -141,8 +135,9 @@ def even_sides(labels: dict[str, np.ndarray], pose: np.ndarray) -> np.ndarray:
             level, half = (values[:, left] + values[:, right]) / 2, (values[:, left] - values[:, right]) / 2
             terms = [yaw * a * b for a in (1, abs(yaw), pitch) for b in (1, level, level**2)]
             bias = np.linalg.lstsq(np.transpose(terms), half, rcond=None)[0] @ terms
-            values[:, left] -= bias
-            values[:, right] += bias
+            if 2 * bias.std() > SLIGHT:
+                values[:, left] -= bias
+                values[:, right] += bias
     return values.clip(0, 1)
 
 
@@ -152,9 +147,8 @@ def with_winks(
     """Hardly anyone winks in the photos. So each shut left eye is lent to the most alike open-eyed face."""
     blink, points = targets[:, names.index("eyeBlinkLeft")], inputs.reshape(len(inputs), -1, 2)
     donors, hosts = np.flatnonzero(blink > SHUT), np.flatnonzero(blink < OPEN)
-    hosts = hosts[
-        torch.cdist(torch.tensor(inputs[donors]), torch.tensor(inputs[hosts])).argmin(dim=1).numpy()
-    ]
+    apart = torch.cdist(torch.tensor(inputs[donors]), torch.tensor(inputs[hosts]))
+    hosts = hosts[apart.argmin(dim=1).numpy()]
     lent, winks, answers = points[donors][:, eye], points[hosts], targets[hosts]
     winks[:, eye] = lent + (winks[:, eye] - lent).mean(axis=1, keepdims=True)
     columns = [name.startswith("eye") and name.endswith("Left") for name in names]
@@ -166,8 +160,8 @@ def other_side(name: str) -> str:
     return name.replace("Left", "Right") if name.endswith("Left") else name.replace("Right", "Left")
 
 
-def mirrored(values: np.ndarray, mirror: Mirror) -> np.ndarray:
-    return values[:, mirror[0]] * mirror[1]
+def with_mirrors(values: np.ndarray, mirror: Mirror) -> np.ndarray:
+    return np.concatenate([values, values[:, mirror[0]] * mirror[1]])
 
 
 def forward(layers: list[torch.Tensor], values: torch.Tensor) -> torch.Tensor:
@@ -181,10 +175,10 @@ def train(
     inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, first: Mirror, last: Mirror, epochs: int
 ) -> list[np.ndarray]:
     """The layers for `forward`. A mirror reverses the hidden units, so it mirrors the answers exactly."""
-    both = np.concatenate([inputs, mirrored(inputs, first)])
+    both = with_mirrors(inputs, first)
     variances, axes = np.linalg.eigh(np.cov(both.T))
     middle, whiten = both.mean(axis=0), axes * (variances + NOISE**2) ** -0.5 @ axes.T
-    offset = np.concatenate([targets, mirrored(targets, last)]).mean(axis=0)
+    offset = with_mirrors(targets, last).mean(axis=0)
     x, y, noise, weight = (
         torch.tensor(array, dtype=torch.float32)
         for array in ((inputs - middle) @ whiten, targets - offset, NOISE * whiten, weights / weights.sum())
@@ -192,9 +186,7 @@ def train(
 
     hidden = np.arange(WIDTH)[::-1], np.ones(WIDTH)
     random, layers, twins = torch.Generator().manual_seed(0), [], []
-    for (rows, row_signs), (columns, signs) in zip(
-        (first, hidden, hidden), (hidden, hidden, last), strict=True
-    ):
+    for (rows, row_signs), (columns, signs) in pairwise((first, hidden, hidden, last)):
         layers.append(torch.randn(len(rows) + 1, len(columns), generator=random).mul(0.05).requires_grad_())
         places = np.append(rows, len(rows))[:, None] * len(columns) + columns
         twins.append((torch.tensor(places), torch.tensor(np.outer(np.append(row_signs, 1), signs)).float()))
@@ -209,10 +201,11 @@ def train(
         ]
 
     for _ in range(steps):
-        rows = torch.randint(len(x), (BATCH,), generator=random)
-        guess = forward(symmetric(), x[rows] + torch.randn(BATCH, len(noise), generator=random) @ noise)
+        batch = torch.randint(len(x), (BATCH,), generator=random)
+        guess = forward(symmetric(), x[batch] + torch.randn(BATCH, len(noise), generator=random) @ noise)
+        errors = torch.nn.functional.smooth_l1_loss(guess, y[batch], reduction="none", beta=OUTLIER)
         optimiser.zero_grad()
-        (torch.nn.functional.smooth_l1_loss(guess, y[rows], reduction="none").mean(0) @ weight).backward()
+        (errors.mean(0) @ weight).backward()
         optimiser.step()
         schedule.step()
 

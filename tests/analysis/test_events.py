@@ -115,6 +115,13 @@ def test_jittery_lids_are_no_blinks(seed):
     assert watch(steady(4), lambda time: {"eye": 0.25 + min(time, 1) * random.uniform(-0.06, 0.06)}) == []
 
 
+@pytest.mark.parametrize("frames", range(11, 19))
+def test_a_slow_closure_of_any_length_is_one_event(frames):
+    eyes = [0.3] * 30 + [0.18, 0.16, 0.14, 0.12] + [0.03] * frames + [0.3] * 9
+    found = watch(np.arange(len(eyes)) / 30, lambda time: {"eye": eyes[round(30 * time)]})
+    assert [event.kind for event in found] == ["blink" if frames < 15 else "eyes_shut"]
+
+
 def test_one_eye_is_enough_when_the_other_is_covered():
     assert about(watch(steady(2), script((1, 1.2, SHUT), left_eye=np.nan))) == [("blink", 0, 1, 1.2)]
 

@@ -10,12 +10,20 @@ from sanlite import Detector, points_3d
 from sanlite.analysis.mean_face import FIXED, mean_face
 from sanlite.analysis.readout import LAYERS, Readout
 from sanlite.model.bundle import open_bundle
-from sanlite.schemes import IBUG68
+from sanlite.schemes import IBUG68, WFLW98, WFLW_TO_68
 from tests.analysis.heads import head, rotation, with_pupils
 
 pytest.importorskip("torch")
 from sanlite.train.mean_face import fit_mean_face
-from sanlite.train.readout import PUPIL_DEGREES, PUPIL_REST, add_readout, fit_readout
+from sanlite.train.readout import (
+    CORNERS,
+    EYES_DEGREES,
+    EYES_REST,
+    LIDS,
+    add_readout,
+    fit_readout,
+    make_targets,
+)
 
 NAMES = np.array(["cheekPuff", "eyeBlinkLeft", "eyeBlinkRight", "jawOpen", "mouthPucker"])
 MIRROR = [*IBUG68.mirror, 69, 68]
@@ -24,8 +32,9 @@ MIRROR = [*IBUG68.mirror, 69, 68]
 def person(yaw=0.0, pitch=0.0, roll=0.0, jaw=0.0, blink=0.0, eyes=(0, 0)):
     """(70, 3). `eyes` is how far they are turned in the head."""
     shape = with_pupils(head(0.4 * jaw))
-    shape[[37, 38, 43, 44], 1] += 0.07 * blink
-    shape[68:, :2] += np.divide(eyes, PUPIL_DEGREES) + PUPIL_REST
+    across, down = np.divide(eyes, EYES_DEGREES) + EYES_REST
+    shape[LIDS, 1] = shape[CORNERS, 1].mean() + down + 0.04 * (1 - blink) * np.array([-1, -1, 1, 1] * 2)
+    shape[68:, 0] += across
     return shape @ rotation(yaw, pitch, roll).T * 80 + 100
 
 
@@ -41,7 +50,7 @@ def readout():
     wink = angles[:, 0] / 200
     values = np.column_stack([0 * jaw, 0.2 + 0.6 * blink + wink, 0.2 + 0.6 * blink - wink, jaw, pucker])
     labels = {"points": points, "expressions": 255 * values, "names": NAMES}
-    arrays, _ = fit_readout(np.float32(points[..., :2]), IBUG68, labels, epochs=25)
+    arrays, _ = fit_readout(np.float32(points[..., :2]), IBUG68, labels, epochs=40)
     layers = ([arrays[f"{kind}{n}"] for n in range(LAYERS)] for kind in ("weights", "bias"))
     return Readout(arrays["template"], *layers, tuple(arrays["names"]))
 
@@ -59,6 +68,14 @@ def test_it_learns_depth_gaze_and_the_expressions_that_can_be_read(readout):
     assert gaze[0] == pytest.approx((0, 0), abs=4)
     assert read(readout, person(10, roll=90, eyes=(15, 0))).gaze[0] == pytest.approx((0, -25), abs=4)
     assert np.abs(depth[0] - points[:68, 2] + points[:68, 2].mean()).mean() < 2 and abs(depth.mean()) < 1e-3
+
+
+@pytest.mark.slow
+def test_it_reads_a_wink_though_no_label_has_one(readout):
+    points = person(blink=0)
+    points[42:48] = person(blink=1)[42:48]
+    left, right, _ = read(readout, points).expressions[0]
+    assert left - right > 0.35
 
 
 @pytest.mark.slow
@@ -82,8 +99,19 @@ def test_a_bundle_gains_one_and_test_faces_are_never_read(tmp_path, portrait):
         assert np.isfinite(points_3d(detector.predict(portrait))).all()
 
 
+@pytest.mark.slow
+def test_each_of_98_points_gets_the_depth_of_the_nearest_label():
+    points = np.array([person(yaw) for yaw in range(-30, 30)])
+    own = np.float32(points[:, [np.abs(np.subtract(WFLW_TO_68, index)).argmin() for index in range(98)]])
+    labels = {"points": points, "expressions": np.zeros((60, len(NAMES))), "names": NAMES}
+    depth = make_targets(own[..., :2], np.ones((60, 1)), labels)[:, 2:100]
+    assert depth[:, 54] - depth[:, 60] == pytest.approx(points[:, 30, 2] - points[:, 36, 2], abs=1e-3)
+    assert fit_readout(own[..., :2].copy(), WFLW98, labels, 1)[0]["bias2"].shape == (100,)
+
+
 def test_the_mean_face_of_turned_heads_is_theirs_and_its_jaw_varies():
     turns = [(yaw, pitch, 9) for yaw in (-30, 0, 40) for pitch in (-10, 10)]
-    shape, covariance = fit_mean_face(np.array([person(*turn, jaw) for turn in turns for jaw in (-0.3, 0.3)]))
+    heads = [80 * head(jaw) @ rotation(*turn).T for turn in turns for jaw in (-0.1, 0.1)]
+    shape, covariance = fit_mean_face(np.array(heads))
     assert shape == pytest.approx(mean_face()[0], abs=0.01)
     assert covariance.diagonal()[FIXED.index(8)] > 100 * covariance.diagonal()[FIXED.index(30)]
