@@ -148,8 +148,12 @@ class _Run:
         detector.warmup()
         form = Csv if options.out and options.out.suffix.lower() == ".csv" else JsonLines
         extras = ("readings",) * options.readings + options.extras
-        self.form = form(detector.predict(np.zeros((1, 1, 3), np.uint8)), extras, options.field_of_view)
-        self._new_tracker()  # its settings are refused before any output is touched
+        # What the model or the Tracker cannot do is refused on an empty frame, before any output is touched.
+        self._new_tracker()
+        blank = np.zeros((1, 1, 3), np.uint8)
+        self.form = form(detector.predict(blank), extras, options.field_of_view)
+        if options.events:
+            Events().update(Tracker(detector).update(blank), 0)
 
     def _new_tracker(self) -> Tracker:
         options = self._options
