@@ -96,8 +96,8 @@ def _tone_mapped(pixels: np.ndarray, transfer: int) -> np.ndarray:
     if transfer == _HLG:  # it holds the scene's light, which a screen shows with more contrast
         brightness: np.ndarray = cv2.transform(light, _BT2020_SHARES)
         light = cv2.multiply(light, cv2.merge([to_gain.take(brightness)] * 3), scale=1 / 65535)
-    light = cv2.transform(light, _BT2020_TO_709)
-    return to_screen.take(light)
+    shown: np.ndarray = cv2.transform(light, _BT2020_TO_709)
+    return to_screen.take(shown)
 
 
 @cache
