@@ -47,7 +47,7 @@ def write_inputs():
     pillow_heif.from_pillow(portrait).save("photos/b.heic", quality=80, enc_params={"preset": "ultrafast"})
     with av.open("clip.mp4", "w") as video:
         stream = video.add_stream("libx264", 25, {"preset": "ultrafast"})
-        stream.width, stream.height = portrait.size
+        stream.codec_context.width, stream.codec_context.height = portrait.size
         for _ in range(5):
             video.mux(stream.encode(av.VideoFrame.from_image(portrait)))
         video.mux(stream.encode())
