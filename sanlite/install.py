@@ -31,7 +31,7 @@ def requirements(extra: str) -> list[str]:
     """What an extra installs, or the base dependency of this name. Empty if sanlite is not installed."""
     from importlib import metadata
 
-    found = []
+    found: list[str] = []
     for line in next((own.requires for own in metadata.distributions(name="sanlite")), None) or ():
         wanted, *of_extra = re.split(r'(?:;| and) extra == "(.+)"', line)
         if (of_extra or re.split("[<>=]", wanted.replace("-", "_")))[0] != extra:

@@ -108,4 +108,4 @@ def test_a_photo_loads_no_agents_and_no_package_but_numpy_opencv_and_pillow():
     modules = loaded(FIRST_RESULT) - loaded("import sys, PIL.Image; print(*sys.modules)")
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
     assert {name for name in packages if name[0] != "_"} - {"PIL"} == {"cv2", "numpy", "sanlite"}
-    assert not modules & {"importlib.metadata", "sanlite.agents"}
+    assert not modules & {"importlib.metadata", "sanlite.agents", "sanlite.formats", "ssl"}

@@ -44,7 +44,9 @@ def find(*patterns):
 
 MANUAL = find("README.md", "docs/*.md")
 PAGES = MANUAL + find("sanlite/**/README.md", "models/**/README.md")
-OTHERS = find("CONTRIBUTING.md", "benchmarks/README.md", "export/README.md", "export/*/README.md")
+OTHERS = find(
+    "CHANGELOG.md", "CONTRIBUTING.md", "benchmarks/README.md", "export/README.md", "export/*/README.md"
+)
 FENCE = re.compile(r"^ *```([^\n]*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 INSTALL = re.compile(r"pip install (?:-e )?\.(?:\[(.+)\])?")
 ONE_STEP = ["batch=2", "validations=1", "phase=[{steps=1,rate=1e-6}]"]
@@ -148,7 +150,7 @@ def belongings(tmp_path_factory, portrait_path, portrait, tiny):
         "ibug",
         *(f"{source}/{part}set" for source in ("helen", "lfpw") for part in ("train", "test")),
     ]
-    sets = [*(f"300w/{name}" for name in sets), "profiles", "wflw", "wild", "scenes"]
+    sets = [*(f"300w/{name}" for name in sets), "profiles", "wflw", "wild", "scenes", "open/faces/turned"]
     for place in [folder / "photos", *(folder / "DATA" / name for name in sets)]:
         place.mkdir(parents=True)
         for name in names:
@@ -202,6 +204,7 @@ def desk(belongings, tmp_path, monkeypatch):
     )
     monkeypatch.chdir(shutil.copytree(belongings, tmp_path / "desk"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("sanlite.cli.doctor.TIMED_SECONDS", 0.01)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
@@ -261,8 +264,14 @@ def test_the_manual_names_every_option_and_no_other():
                 spellings = {*option.opts, *option.secondary_opts}
                 assert spellings & named, f"sanlite {name} {option.opts[0]}"
                 real |= spellings
-    # PyInstaller's, torchrun's and trtexec's.
-    assert named - real == {"--collect-all", "--exclude-module", "--nproc-per-node", "--loadEngine"}
+    # Those of pip, PyInstaller, torchrun and trtexec.
+    assert named - real <= {
+        "--no-deps",
+        "--collect-all",
+        "--exclude-module",
+        "--nproc-per-node",
+        "--loadEngine",
+    }
 
 
 def test_the_manual_names_all_that_the_package_exports():

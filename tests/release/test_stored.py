@@ -185,4 +185,4 @@ def test_a_stopped_training_run_resumes(copy):
     run(*STOPPED_RUN)
     first, last = lines(log)  # a run from the start would log step 4 again
     assert first == before and (first["step"], last["step"]) == (4, 8)
-    assert open_bundle("stopped-run").meta["training"]["steps"] == [8]
+    assert open_bundle("stopped-run").meta["training"]["recipe"]["phases"][0]["steps"] == 8
