@@ -20,6 +20,7 @@ from sanlite.files import atomic
 from sanlite.image import IMAGE_SUFFIXES, read_image
 from sanlite.model.bundle import DEFAULT_MODEL
 from sanlite.tracking.timing import measure_tracking
+from sanlite.tracking.video.capture import quieten_opencv
 from sanlite.tracking.video.sources import identify
 
 _COLUMNS = {
@@ -83,6 +84,7 @@ def command(
     found = identify(source)
     if out and not printed:
         claim_output(out, overwrite, found.files())
+    quieten_opencv()
 
     rows, failed = [], False
     for model, backend, device, precision, count in product(

@@ -6,13 +6,12 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TextIO
 
 import click
-import cv2
 import numpy as np
 from tqdm import tqdm
 
@@ -28,8 +27,9 @@ from sanlite.tracking.region import check_region
 from sanlite.tracking.results import EVENTS_HEADER, Csv, JsonLines, event_lines
 from sanlite.tracking.tables import Job, table_of_one
 from sanlite.tracking.tracker import KEEP, Tracker
+from sanlite.tracking.video.capture import quieten_opencv
 from sanlite.tracking.video.durable import Lines
-from sanlite.tracking.video.folders import find_videos
+from sanlite.tracking.video.folders import drawing_paths, find_videos
 from sanlite.tracking.video.reader import RECONNECT, VideoReader
 from sanlite.tracking.video.sources import identify
 from sanlite.tracking.video.writer import ENCODERS, encoder_for, video_writer
@@ -110,7 +110,7 @@ def command(sources: tuple[str, ...], settings: dict[str, Any], **chosen: Any) -
         claim_output(path, options.overwrite or bool(several and options.out), inputs)  # or the Job decides
     if options.drawing and not several:
         claim_output(options.drawing, options.overwrite, inputs)
-    _quieten_opencv()
+    quieten_opencv()
 
     with Detector(**settings) as detector, ExitStack() as stack:
         run = _Run(detector, options)
@@ -120,12 +120,12 @@ def command(sources: tuple[str, ...], settings: dict[str, Any], **chosen: Any) -
         if several and options.out:
             used = {key: value for key, value in (chosen | settings).items() if key not in _SAME_ROWS}
             used |= {"model": detector.bundle.digest, "release": sanlite.__version__}
-            job = Job(headers, used, options.overwrite)
-        outcomes = [job.outcome(video) if job else None for video in videos]
-        tables = stack.enter_context(job.tables()) if job else []
-        tables = tables or [stack.enter_context(table_of_one(*one)) for one in headers.items()]
-        run.rows, run.events = tables[0] if options.out else None, tables[-1] if options.events else None
-        faults = run.each(videos, outcomes, job) if several else [run.one(sources[0], options.drawing)]
+            job = Job(videos, headers, used, options.overwrite)
+            tables = stack.enter_context(job.tables())
+        else:
+            tables = {path: stack.enter_context(table_of_one(path, headers[path])) for path in headers}
+        run.rows, run.events = tables.get(options.out), tables.get(options.events)
+        faults = run.each(videos, job) if several else [run.one(sources[0], options.drawing)]
 
     if run.signals:
         raise Stopped(run.signals[0])
@@ -161,20 +161,15 @@ class _Run:
             self._detector, options.smooth, options.find_every, keep=options.keep, region=options.region
         )
 
-    def each(self, videos: Sequence[str], outcomes: Sequence[str | None], job: Job | None) -> list[str]:
-        """Track the videos that have no outcome yet, and return what was wrong with each."""
-        folder, faults = self._options.drawing, []
-        root = os.path.commonpath([os.path.abspath(Path(video).parent) for video in videos]) if folder else ""
-        if done := sum(outcome is not None for outcome in outcomes):
-            click.echo(f"skipping {done} of {len(videos)} videos, which are done", err=True)
-        for video, fault in zip(videos, outcomes, strict=True):
-            if fault is None:
-                with ExitStack() as stack:
-                    drawing = folder and folder / os.path.relpath(video, root)
-                    if drawing and drawing.suffix.lower() not in ENCODERS:
-                        drawing = drawing.with_name(f"{drawing.name}.mp4")
-                    if drawing:
-                        stack.enter_context(claim(drawing, self._options.overwrite, videos))
+    def each(self, videos: Sequence[str], job: Job | None) -> list[str]:
+        """Track the videos that are not done, and return what was wrong with each video."""
+        done, faults = job.done if job else {}, []
+        if done:
+            click.echo(f"skipping {len(done)} of {len(videos)} videos, which are done", err=True)
+        for video, drawing in zip(videos, drawing_paths(videos, self._options.drawing), strict=True):
+            if (fault := done.get(video)) is None:
+                overwrite = self._options.overwrite or bool(job and video in job.grown)
+                with claim(drawing, overwrite, videos) if drawing else nullcontext():
                     try:
                         fault = self.one(video, drawing, f"{video}: ", resumable=bool(job))
                     except InputError as error:  # it gave no row, so the next run tries it again
@@ -236,7 +231,8 @@ class _Run:
                             write_frame = None
                     bar.update()
                 else:
-                    fault = f"{reader.name} broke off" if reader.lost else ""
+                    fault = f"{reader.name} broke off" if reader.lost and done != options.max_frames else ""
+                reader.check()
             except InputError as error:
                 if not done:
                     raise
@@ -297,10 +293,3 @@ def _check(options: SimpleNamespace, settings: dict[str, Any], several: bool) ->
         encoder_for(drawing)
     elif drawing and drawing.suffix.lower() in ENCODERS:
         raise InputError(f"several videos are drawn into a folder, so give --draw one, not {redact(drawing)}")
-
-
-def _quieten_opencv() -> None:
-    """Keep a camera's failure to one line, ours, unless the user has asked OpenCV for its logs."""
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    if "OPENCV_LOG_LEVEL" not in os.environ:
-        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # the function moved during OpenCV 4

@@ -312,7 +312,7 @@ def test_a_closed_terminal_keeps_the_drawing(clip, tmp_path, session):
     with subprocess.Popen([*session, *command], stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
-        while b'"frame":2' not in shown:
+        while b'"frame":3' not in shown:  # by now three frames are drawn
             shown += os.read(ours, 1000)
         os.close(ours)
     assert process.returncode == 129 and 3 <= len(frames_of(tmp_path / "drawn.mp4")) < 80

@@ -86,12 +86,10 @@ def test_a_bad_video_is_named_each_time_and_the_rest_are_done(heads):
     assert listed() == before and "a3 cut0" in before and before.endswith("b2")
 
 
-@pytest.mark.parametrize("change", ["options", "table", "video", "journal", "no journal"])
-def test_rows_that_do_not_belong_together_are_never_mixed(heads, change):
+@pytest.mark.parametrize("change", ["options", "table", "journal", "no journal"])
+def test_rows_that_do_not_belong_together_are_never_mixed(change):
     track("videos --out t.csv")
-    if change == "video":
-        encode(Path("videos/a.mp4"), heads[:2])
-    elif change == "no journal":
+    if change == "no journal":
         os.remove("t.csv.done")
     elif change != "options":
         with open("t.csv" if change == "table" else "t.csv.done", "a") as file:
@@ -100,6 +98,41 @@ def test_rows_that_do_not_belong_together_are_never_mixed(heads, change):
     result = track(line)
     assert result.exit_code == 1 and "--overwrite" in result.stderr and Path("t.csv").read_text() == before
     assert track(f"{line} --overwrite").exit_code == 0 and listed().count("b0") == 1
+
+
+def test_a_replaced_video_is_named_and_keeps_its_rows_and_the_job_goes_on(heads):
+    track("videos --out t.csv")
+    encode(Path("videos/a.mp4"), heads[::-1])
+    shutil.copy("videos/more/b.ts", "videos/c.ts")
+    result = track("videos --out t.csv")
+    assert result.exit_code == 1 and "a.mp4 is not the video that its rows are from" in result.stderr
+    assert listed() == "a0 a1 a2 a3 b0 b1 b2 c0 c1 c2"
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_video_that_was_still_being_written_is_done_again(heads, monkeypatch, stopped):
+    monkeypatch.setattr(Events, "finish", lambda _: [Event("yawn", 0, 0, 1)])
+    line, growing = "videos --out t.csv --events e.csv --draw drawn", Path("videos/g.mkv")
+    content = encode(growing, heads[:6], keyframes=1).read_bytes()
+    growing.write_bytes(content[: len(content) // 2])
+    assert track(line).exit_code == 1 and "a3 g0" in listed() and "g5" not in listed()
+    growing.write_bytes(content)
+    if stopped:
+        with monkeypatch.context() as patch:
+            patch.setattr(VideoReader, "bgr", lambda _: signal.raise_signal(signal.SIGINT) or heads[0].copy())
+            assert track(line).exit_code == 130
+    for _ in range(2):
+        assert track(line).exit_code == 0 and listed() == "a0 a1 a2 a3 b0 b1 b2 g0 g1 g2 g3 g4 g5"
+    assert [Path(row["source"]).stem for row in rows("e.csv")] == [*"abg"] and playable("drawn/g.mkv") == 6
+
+
+def test_damage_before_the_stop_is_named(heads):
+    content = bytearray(encode(Path("long.mkv"), heads * 3, keyframes=1).read_bytes())
+    content[len(content) // 2 : len(content) * 2 // 3] = bytes(len(content) * 2 // 3 - len(content) // 2)
+    Path("long.mkv").write_bytes(content)
+    assert track("long.mkv --stop 0.48").exit_code == 0
+    result = track("long.mkv --stop 1.1")
+    assert result.exit_code == 1 and "long.mkv is damaged" in result.stderr and result.stdout
 
 
 def test_a_stopped_job_goes_on_with_the_video_that_it_was_in(monkeypatch):

@@ -1,6 +1,7 @@
 """The sources that PyAV does not read: cameras and pipelines by OpenCV, and animated images by Pillow."""
 
 import logging
+import os
 import re
 import sys
 import time
@@ -68,7 +69,7 @@ class Capture(Connection):
 
 
 class Animation(Connection):
-    """A WebP or AVIF file. FFmpeg before version 9 reads no animated WebP, and prefers an AVIF's still."""
+    """A WebP or AVIF file. FFmpeg before version 9 reads no animated WebP, nor an AVIF's transparency."""
 
     def __init__(self, image: Image.Image, name: str, live: bool | None) -> None:
         check_shape((image.height, image.width), name)
@@ -102,6 +103,12 @@ def open_animation(source: Source, live: bool | None) -> Animation | None:
     except (OSError, RuntimeError):  # FFmpeg's turn
         return None
     return Animation(image, source.name, live)
+
+
+def quieten_opencv() -> None:
+    """For a command: OpenCV's own lines would repeat our error, and may quote a pipeline's secrets."""
+    if "OPENCV_LOG_LEVEL" not in os.environ:
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # the function moved during OpenCV 4
 
 
 def _as_it_is(frame: np.ndarray, _: bool) -> np.ndarray:

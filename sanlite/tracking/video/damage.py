@@ -4,6 +4,7 @@ A gap in time alone proves nothing, since a frame rate may vary. Nor does a pict
 stated length, since the sound may go on.
 """
 
+import math
 import os
 from collections import deque
 from typing import BinaryIO
@@ -14,6 +15,7 @@ from av.container import InputContainer
 _FRAMING = 256  # bytes; more than Matroska puts between two packets
 _NEAR = 1.0  # seconds by which decoding may reorder a packet
 _UNKNOWN_COUNT = 2**30  # what an AVI states if it was written to a pipe
+_TS_PACKETS = (188, 192, 204)  # bytes
 _SEGMENT, _VOID = 0x18538067, 0xEC  # Matroska's elements
 
 
@@ -40,10 +42,11 @@ class Damage:
         if ours and self._starts_whole is None:
             self._starts_whole = packet.is_keyframe
         # Both demuxers skip what they cannot parse. Joined MPEG-TS files are flagged too, and lack no frame.
-        if self._skipped_bytes(packet) if self._format == "matroska" else packet.is_corrupt:
+        skipped = self._format in ("matroska", "mpegts", "yuv4mpegpipe") and self._skipped_bytes(packet)
+        if skipped if self._format == "matroska" else packet.is_corrupt:
             self._holes.append(self._reached)
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            end = float((stamp + (packet.duration or 0)) * packet.time_base)
+            end = (stamp + (packet.duration or 0)) * float(packet.time_base)
             self._reached = end if self._format == "mpegts" else max(self._reached, end)
         if ours and packet.is_corrupt and self._format != "mpegts":
             self.mark()
@@ -79,6 +82,13 @@ class Damage:
             at = 0.0 if self._first is None else max(0.0, self._last - self._first)
             self._span = (self._span[0] if self._span else at, at)
 
+    def found(self, before: float = math.inf) -> str | None:
+        """The damage so far, if it began `before` this many seconds from the first frame."""
+        if not self._span or self._span[0] >= before:
+            return None
+        start, end = (f"{at:.1f}" for at in self._span)
+        return f"is damaged at {start} s" if start == end else f"is damaged between {start} s and {end} s"
+
     def verdict(self, size: int, path: str | None) -> str | None:
         """After the last frame: what is wrong, if anything, with these `size` bytes, a file's at `path`."""
         if self._first is None:
@@ -86,19 +96,20 @@ class Damage:
         reached = self._last + self._step - self._first
         if stated := self._unreached_end(size):
             return f"stops at {reached:.1f} s of {stated:.1f} s; it is cut off or damaged"
-        if self._span:
-            start, end = (f"{at:.1f}" for at in self._span)
-            return f"is damaged at {start} s" if start == end else f"is damaged between {start} s and {end} s"
-        if self._format == "matroska" and self._is_unfinished(size, path):
+        if not self._span and self._is_unfinished(size, path):
             return f"stops at {reached:.1f} s; it is cut off, or its recorder did not finish it"
-        return None
+        return self.found()
 
     def _is_unfinished(self, size: int, path: str | None) -> bool:
-        if path:
+        tail = size - (self._position or 0)  # from the last packet's start
+        if self._format == "mpegts":  # it may also begin part-way through a packet
+            return all(size % length and tail % length for length in _TS_PACKETS)
+        if self._format == "matroska" and path:
             with open(path, "rb") as file:
                 return not _is_finished_matroska(file)
-        # It cannot be read twice. One that states no length has no index either, and ends with a packet.
-        return not self._container.duration and size - (self._position or 0) - self._bytes > _FRAMING
+        # These have no index, so they end with a packet.
+        bare = self._format == "yuv4mpegpipe" or (self._format == "matroska" and not self._container.duration)
+        return bare and tail - self._bytes > _FRAMING
 
     def _unreached_end(self, size: int) -> float | None:
         """The stated length, if the file falls short of it. Other formats only estimate theirs."""

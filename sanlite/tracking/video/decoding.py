@@ -72,7 +72,7 @@ class Decoder(Connection):
             rate = stream.guessed_rate  # their average is their clock's rate, or a default
         self.rate, self._tick = plausible_rate(float(rate or 0)), float(stream.time_base or 0)
         seconds = (stream.duration or 0) * self._tick or (container.duration or 0) / av.time_base
-        self.length = round(seconds * self.rate) or None
+        self.length, self._damage = round(seconds * self.rate) or None, Damage(container, stream, self.rate)
 
         # A server states a recording's length, in seconds or bytes. A fragmented MP4 states one part's.
         stated = container.duration and (self._format != "mov" or stream.frames)
@@ -121,9 +121,10 @@ class Decoder(Connection):
 
     def _picture_stream(self) -> av.VideoStream:
         name, streams = self._source.name, self._container.streams.video
-        stream = next((one for one in streams if not one.disposition & Disposition.attached_pic), None)
-        if stream is None:
+        shown = [one for one in streams if not one.disposition & Disposition.attached_pic]
+        if not shown:
             raise InputError(f"{name} is not a video: it has no picture")
+        stream = next((one for one in shown if one.frames != 1), shown[0])  # an AVIF has a still in front
         if stream.codec_context is None:
             raise InputError(f"{name} is in a codec that FFmpeg lacks")
         size = stream.codec_context.height, stream.codec_context.width
@@ -138,8 +139,8 @@ class Decoder(Connection):
 
     def __iter__(self) -> Iterator[Picture]:
         stream, codec, name = self._stream, self._stream.codec_context, self._source.name
-        damage, convert = Damage(self._container, stream, self.rate), Converter(name)
-        packets, hidden, tick = self._packets(damage), 0, self._tick
+        damage, convert = self._damage, Converter(name)
+        packets, hidden, tick = self._packets(), 0, self._tick
         if self._source.kind == "url" and (self.endless or self.paced) and not self._by_arrival:
             hidden, packets = self._history.unseen(packets, self.rate, self.paced, not self.endless)
             self.continues = self.paced or self._history.repeated > 0
@@ -153,7 +154,7 @@ class Decoder(Connection):
         # The container's word on the pixels' shape comes first. The codec's may change along the way.
         shape = stream.sample_aspect_ratio if stream.sample_aspect_ratio != codec.sample_aspect_ratio else 0
         matrix = None
-        for frame in itertools.islice(self._frames(packets, damage), hidden, None):
+        for frame in itertools.islice(self._frames(packets), hidden, None):
             stamp = frame.dts if self._format == "avi" else frame.pts  # AVI stores no times of showing
             seconds = math.nan if stamp is None else stamp * tick
             duration = (self._format != "avi" and frame.duration * tick) or 1 / self.rate
@@ -172,7 +173,10 @@ class Decoder(Connection):
         if not self.endless and (verdict := damage.verdict(size or 0, path)):
             raise InputError(f"{name} {verdict}")
 
-    def _packets(self, damage: Damage) -> Iterator[av.Packet]:
+    def damage(self, before: float) -> str | None:
+        return None if self.endless else self._damage.found(before)
+
+    def _packets(self) -> Iterator[av.Packet]:
         patience = sources.SILENCE if self._source.kind == "url" and not self._web else math.inf
         try:
             while True:
@@ -183,7 +187,7 @@ class Decoder(Connection):
                         if time.monotonic() - asked >= patience:
                             self._fault = f"no data for {patience:g} s"
                             return
-                        if damage.accepts(packet):
+                        if self._damage.accepts(packet):
                             yield packet
                         asked = time.monotonic()
                     return
@@ -192,12 +196,12 @@ class Decoder(Connection):
         except IndexError:  # PyAV, at the end of a file in which a stream began part-way
             pass
 
-    def _frames(self, packets: Iterator[av.Packet], damage: Damage) -> Iterator[av.VideoFrame]:
+    def _frames(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
         for packet in itertools.chain(packets, [None]):
             try:
                 yield from self._stream.decode(packet)
             except av.FFmpegError:
-                damage.mark()
+                self._damage.mark()
 
     def _cause(self, error: av.FFmpegError) -> str:
         if self._web and self._web.fault:

@@ -1,4 +1,4 @@
-"""The videos that files and folders stand for."""
+"""The videos that files and folders stand for, and where their drawings go."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from sanlite.errors import InputError
 from sanlite.formats.paths import walk
 from sanlite.tracking.video.durable import PARTIAL
 from sanlite.tracking.video.sources import identify
+from sanlite.tracking.video.writer import ENCODERS
 
 _VIDEO = re.compile(
     r"\.(3g[p2]|asf|avi|dv|f[4l]v|gif|h26[45]|hevc|m2?ts|m[24]v|mjpe?g|mkv|mov|mp4|mpe?g|mxf|ogv|ts|vob"
@@ -39,3 +40,12 @@ def find_videos(inputs: Sequence[str], drawings: Path | None) -> list[str]:
         for name in names:
             found.setdefault(os.path.realpath(name), name)
     return list(found.values())
+
+
+def drawing_paths(videos: Sequence[str], folder: Path | None) -> Sequence[Path | None]:
+    """The videos' own tree, inside `folder`. A format that we cannot write gains .mp4."""
+    if folder is None:
+        return [None] * len(videos)
+    root = os.path.commonpath([os.path.abspath(Path(video).parent) for video in videos])
+    paths = [folder / os.path.relpath(video, root) for video in videos]
+    return [path if path.suffix.lower() in ENCODERS else Path(f"{path}.mp4") for path in paths]

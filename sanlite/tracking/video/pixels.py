@@ -1,5 +1,6 @@
 """From a decoded frame to what a player shows: upright, with square pixels and ordinary brightness."""
 
+import re
 import struct
 from fractions import Fraction
 from functools import cache, lru_cache, partial
@@ -14,6 +15,7 @@ from sanlite.image.arrays import from_video
 from sanlite.image.frame import HostFrame, rearranged, to_bgr
 
 UPRIGHT = (1, 0, 0, 0, 1)
+_DEEP = re.compile(r"gray16|(rgb|bgr)(48|a64)|gbra?p16")  # a sensor may fill only their low bits
 _PQ, _HLG = 16, 18  # transfer curves, by their numbers in ITU-T H.273
 _WHITES = {_PQ: 0.0203, _HLG: 0.265}  # a white page's share of the brightest light, by ITU-R BT.2408
 _KNEE = 0.7  # of white: brighter light is squeezed into the rest of the range
@@ -38,13 +40,13 @@ class Converter:
             raise InputError(f"cannot convert the frames of {self._name}: {error.strerror}") from None
 
     def _bgr(self, frame: av.VideoFrame, width: int) -> np.ndarray:
-        layout = frame.format.name
-        if layout.startswith(("gray16", "rgb48", "bgr48", "gbrp16")):  # a sensor may fill only the low bits
+        layout, hdr = frame.format.name, frame.color_trc in _WHITES
+        if not hdr and _DEEP.match(layout):
             return to_bgr(from_video(frame.reformat(width)))
         graph = self._graph(frame.width, frame.height, layout, width)
         graph.vpush(frame)
         pixels: np.ndarray = graph.vpull().to_ndarray()
-        if frame.color_trc in _WHITES:
+        if hdr:
             return _tone_mapped(pixels, frame.color_trc)
         # A frame stored as BGR comes back as it is, and the decoder may still refer to it.
         return pixels.copy() if layout == "bgr24" else pixels

@@ -60,10 +60,9 @@ class VideoReader:
         if (size is not None or rate) and found.kind != "camera":
             raise InputError(f"only a camera can be asked for a size or rate, and {found.name} is not one")
 
-        if found.kind in ("camera", "pipeline"):
-            feed = Feed(found, partial(Capture, found, live, size, rate), reconnect, start)
-        else:
-            feed = Feed(found, _decoding(found, live, start), reconnect, start)
+        captured = found.kind in ("camera", "pipeline")
+        connect = partial(Capture, found, live, size, rate) if captured else _decoding(found, live, start)
+        feed = Feed(found, connect, reconnect, start)
         self._feed, self._planes = feed, planes
         self._finalizer: Callable[[], object] = weakref.finalize(self, feed.close)
         self._origin = 0.0 if start else None
@@ -102,6 +101,11 @@ class VideoReader:
         """The latest frame as BGR, for a loop that takes planes."""
         pixels: Any = self._latest.pixels(True)
         return pixels
+
+    def check(self) -> None:
+        """For a loop that ends early: raise InputError if the frames so far were damaged."""
+        if damage := self._feed.first.damage(self._latest.seconds):
+            raise InputError(f"{self.name} {damage}")
 
     def stop(self) -> None:
         """End the loop over the frames, even while it waits. Safe in a signal handler or another thread."""

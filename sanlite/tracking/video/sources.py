@@ -55,6 +55,10 @@ class Connection(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Picture]: ...
 
+    def damage(self, before: float) -> str | None:
+        """What is wrong with the frames of a recording before this time, if anything."""
+        return None
+
     @abstractmethod
     def close(self) -> None: ...
 

@@ -14,11 +14,15 @@ from contextlib import contextmanager
 from typing import Any
 from urllib import request
 from urllib.error import HTTPError, URLError
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urljoin
 
 import av
 
 from sanlite.tracking.video import sources
+
+# `urlsplit` refuses a password that holds a bracket.
+_LOGIN = re.compile(r"(?P<scheme>\w+://)(?P<user>[^:/?#]*):?(?P<password>[^/?#]*)@")
+_LINK = re.compile(r'^[^#\s][^\r\n]*|(?<=URI=")[^"]+', re.MULTILINE)
 
 
 class Web:
@@ -34,16 +38,7 @@ class Web:
         self.fault, self.segment, self.finished = "", 0.0, False
         self._opener = request.build_opener(request.HTTPCookieProcessor())
         self._opener.addheaders = [("User-Agent", "sanlite")]
-        with self.guard():
-            parts = urlsplit(address)
-            host = parts.netloc.rpartition("@")[2]
-            if parts.username:
-                passwords = request.HTTPPasswordMgrWithDefaultRealm()
-                login = unquote(parts.username), unquote(parts.password or "")
-                passwords.add_password(None, f"{parts.scheme}://{host}", *login)
-                self._opener.add_handler(request.HTTPDigestAuthHandler(passwords))
-                self._opener.add_handler(request.HTTPBasicAuthHandler(passwords))
-            address = parts._replace(netloc=host).geturl()
+        self._passwords: request.HTTPPasswordMgrWithDefaultRealm | None = None
         self.body = _Body(self, address)
 
     @contextmanager
@@ -54,8 +49,11 @@ class Web:
             self.fault = self.fault or _cause(error)
 
     def get(self, address: str, start: int, end: int | None) -> Any:
-        if not re.match("https?://", address):  # a playlist must not name a local file
+        if not re.match("(?i)https?://", address):  # a playlist must not name a local file
             raise ValueError
+        if login := _LOGIN.match(address):
+            address = login["scheme"] + address[login.end() :]
+            self._log_in(urljoin(address, "/"), unquote(login["user"]), unquote(login["password"]))
         wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"}
         asked = request.Request(quote(address, "%/:=&?~#+!$,;'@()*[]|"), headers=wanted)
         response = self._opener.open(asked, timeout=sources.SILENCE)
@@ -63,6 +61,13 @@ class Web:
             response.close()
             raise OSError(0, "the server cannot send part of a file")
         return response
+
+    def _log_in(self, server: str, user: str, password: str) -> None:
+        if self._passwords is None:
+            self._passwords = request.HTTPPasswordMgrWithDefaultRealm()
+            self._opener.add_handler(request.HTTPDigestAuthHandler(self._passwords))
+            self._opener.add_handler(request.HTTPBasicAuthHandler(self._passwords))
+        self._passwords.add_password(None, server, user, password)
 
     def open(self, address: str, _: int, options: dict[str, str]) -> io.IOBase:
         """A playlist, key or segment of HLS."""
@@ -77,9 +82,12 @@ class Web:
                 return io.BytesIO(b"".join(map(bytes, plain.demux())))
         return io.BytesIO()
 
-    def read_playlist(self, text: bytes) -> None:
-        if longest := re.search(rb"#EXT-X-TARGETDURATION:\s*(\d+)", text):
-            self.segment, self.finished = max(1.0, float(longest[1])), b"#EXT-X-ENDLIST" in text
+    def read_playlist(self, address: str, content: bytes) -> bytes:
+        """Note what it says, and complete its links, since FFmpeg does not learn of a redirection."""
+        text = content.decode(errors="replace")
+        if longest := re.search(r"#EXT-X-TARGETDURATION:\s*(\d+)", text):
+            self.segment, self.finished = max(1.0, float(longest[1])), "#EXT-X-ENDLIST" in text
+        return _LINK.sub(lambda link: urljoin(address, link[0]), text).encode()
 
 
 class _Body(io.RawIOBase):
@@ -99,7 +107,7 @@ class _Body(io.RawIOBase):
             self.name, self.size = response.url, response.length
             if response.peek(7).startswith(b"#EXTM3U"):
                 with response:
-                    web.read_playlist(text := response.read())
+                    text = web.read_playlist(self.name, response.read())
                 self._response, self.is_playlist = io.BytesIO(text), b"#EXT-X-" in text
             elif may_seek:
                 web.finished = response.chunked or self.size is not None

@@ -173,6 +173,16 @@ def test_a_transport_stream_may_be_joined_or_start_anywhere(tmp_path):
     assert len(read(path)) >= 25
 
 
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [("ts", "mpeg2video"), ("m2ts", "mpeg2video"), ("y4m", "wrapped_avframe")]
+)
+def test_a_cut_inside_a_packet_is_named_though_no_length_is_stated(tmp_path, suffix, codec):
+    path = encode(tmp_path / f"a.{suffix}", [marked()] * 20, codec)
+    assert len(read(path)) == 20
+    path.write_bytes(path.read_bytes()[:-101])
+    assert len(read_damaged(path, "cut off")) >= 18
+
+
 def test_a_trimmed_mp4_starts_where_it_was_cut(tmp_path):
     whole = encode(tmp_path / "a.mp4", noise(100), keyframes=100)
     cut = read(remux(whole, tmp_path / "cut.mp4", start=2))
@@ -326,6 +336,15 @@ def test_deep_gray_follows_the_rule_for_images(tmp_path, portrait, white, planes
     path = encode_frames(tmp_path / "a.mkv", [av.VideoFrame.from_ndarray(gray, "gray16le")], "ffv1")
     ((_, frame),) = VideoReader(path, planes=planes)
     assert (frame == load_image(gray)).all() and frame.mean() > 80
+
+
+@pytest.mark.parametrize("planes", [False, True])
+@pytest.mark.parametrize("layout", ["rgb48le", "gbrp16le", "rgba64le", "gbrap16le"])
+def test_deep_colour_follows_it_too(tmp_path, portrait, layout, planes):
+    pixels = np.uint16(portrait[:64, 192:256]) * 4
+    stored = av.VideoFrame.from_ndarray(pixels[..., ::-1].copy(), "rgb48le").reformat(format=layout)
+    ((_, frame),) = VideoReader(encode_frames(tmp_path / "a.nut", [stored], "rawvideo"), planes=planes)
+    assert (frame == load_image(pixels)).all() and frame.mean() > 80
 
 
 def _pq(light):

@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import pytest
+from PIL import Image
 
 from sanlite import InputError, VideoReader
 from tests.tracking.clips import encode_frames, noise
@@ -83,7 +84,7 @@ def test_certificates_are_checked(tmp_path, monkeypatch, certificates, protocol,
 @pytest.mark.parametrize("scheme", ["Basic", "Digest"])
 def test_a_login_in_the_url_is_used_for_segments_too(tmp_path, scheme):
     hls(tmp_path)
-    wanted = base64.b64encode(b"me:p@ss").decode() if scheme == "Basic" else 'username="me"'
+    wanted = base64.b64encode(b"me:p@s[s").decode() if scheme == "Basic" else 'username="me"'
 
     def answer(request):
         if wanted in request.headers.get("Authorization", ""):
@@ -93,7 +94,10 @@ def test_a_login_in_the_url_is_used_for_segments_too(tmp_path, scheme):
         request.end_headers()
 
     with site(answer) as url:
-        assert numbers(url.replace("//", "//me:p%40ss@") + "/a.m3u8") == ALL
+        assert numbers(url.replace("//", "//me:p%40s[s@") + "/a.m3u8") == ALL
+        variant = f"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\n{url.replace('//', '//me:p%40s%5Bs@')}/a.m3u8\n"
+        with site(sending(variant.encode(), "length")) as other:
+            assert numbers(other) == ALL
         with pytest.raises(InputError, match="401 Unauthorized"):
             VideoReader(f"{url}/a.m3u8")
 
@@ -161,6 +165,30 @@ def test_after_a_break_in_hls_no_frame_comes_twice(tmp_path, finished):
 def test_a_playlist_that_stops_growing_is_a_break(tmp_path):
     with live_site(tmp_path, playlist([0, 1], 1)) as url, VideoReader(f"{url}/live", False, 0) as reader:
         assert len(list(reader)) == 20 and reader.lost
+
+
+@pytest.mark.parametrize("layout", [{}, {"hls_segment_type": "fmp4"}], ids=["plain", "fragments"])
+def test_the_links_of_a_redirected_variant_start_from_where_it_is(tmp_path, layout):
+    (tmp_path / "moved").mkdir()
+    hls(tmp_path / "moved", **layout)
+    (tmp_path / "all.m3u8").write_text("#EXTM3U\r\n#EXT-X-STREAM-INF:BANDWIDTH=1000\r\na.m3u8\r\n")
+
+    def answer(request):
+        if request.path != "/a.m3u8":
+            return files_in(tmp_path)(request)
+        request.send_response(302)
+        request.send_header("Location", "/moved/a.m3u8")
+        request.end_headers()
+
+    with site(answer) as url:
+        assert numbers(f"{url}/all.m3u8") == ALL
+
+
+def test_an_animated_avif_is_not_taken_for_its_still(tmp_path):
+    first, *rest = (Image.new("L", (32, 32), 8 * number + 4).convert("RGB") for number in range(5))
+    first.save(tmp_path / "a.avif", save_all=True, append_images=rest, duration=100)
+    with site(files_in(tmp_path)) as url:
+        assert numbers(f"{url}/a.avif") == ALL[:5]
 
 
 def test_of_several_variants_only_the_first_is_fetched_whole(tmp_path):
