@@ -37,10 +37,9 @@ class Feed(threading.Thread):
     def run(self) -> None:
         try:
             self._follow()
+            self.handover.end(None)
         except BaseException as error:
             self.handover.end(error)
-        else:
-            self.handover.end(None)
 
     def _follow(self) -> None:
         if self._source.kind != "camera":
