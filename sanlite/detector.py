@@ -13,7 +13,7 @@ from sanlite.backends.select import open_backend
 from sanlite.backends.shutdown import finished_before_exit
 from sanlite.faces import Faces
 from sanlite.files import StrPath
-from sanlite.image import DeviceFrame, load_image
+from sanlite.image import CHANNELS, DeviceFrame, load_image
 from sanlite.image.files import Reduced, is_encoded, open_photo
 from sanlite.model.bundle import DEFAULT_MODEL, open_bundle, open_finder, portable_name
 from sanlite.pipeline.aggregate import Aggregator
@@ -141,7 +141,7 @@ class Detector:
         self, image: Any, boxes: ArrayLike | None, channels: str
     ) -> tuple[FrameCandidates, Reduced | None]:
         """A frame and where faces may be in it; for a file, also where that frame lies in the picture."""
-        if type(image) is not np.ndarray and is_encoded(image):
+        if type(image) is not np.ndarray and is_encoded(image) and channels in CHANNELS:
             photo = open_photo(image)
             given = None if boxes is None else check_boxes(boxes, photo.height, photo.width)
             reduced, candidates = search_photo(self.pipeline, photo, given)

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from sanlite.analysis.gauges import draw_readings
+from sanlite.analysis.points import check_faces
 from sanlite.analysis.readings import MIN_SCORE
 from sanlite.analysis.values import named_values
 from sanlite.errors import InputError
@@ -53,6 +54,7 @@ def draw(
     """
     if colour not in ("region", "score"):
         raise InputError(f"colour is {colour!r}; expected 'region' or 'score'")
+    check_faces(faces)
     frame = load_image(image, channels)
     canvas = to_bgr(frame, "draw")
     if canvas is frame:

@@ -11,7 +11,7 @@ from sanlite.analysis.readout import Outputs, readout_of
 from sanlite.errors import InputError
 from sanlite.faces import Faces
 
-_PUPIL_SHOWS = 0.1  # the openness from which it does
+PUPIL_SHOWS = 0.1  # a pupil is behind the lids of an eye that is less open
 # What an expression needs in view: the first of these whose start and end its name has.
 _PARTS = [(start, side) for start in ("eyeLook", "eye", "brow") for side in ("Right", "Left")]
 _PARTS += [("brow", ""), ("", "")]
@@ -56,7 +56,7 @@ def outputs(faces: Faces) -> Outputs:
             continue
         scores = faces.scores[row].tolist()
         seen = [
-            eye >= _PUPIL_SHOWS and score >= MIN_SCORE
+            eye >= PUPIL_SHOWS and score >= MIN_SCORE
             for eye, score in zip(eyes, pupil_scores[row], strict=True)
         ]
         seen += [not isnan(eye) for eye in eyes]

@@ -30,6 +30,11 @@ def points_and_scheme(faces: Faces | ArrayLike) -> tuple[np.ndarray, Scheme]:
     return points, faces.scheme if isinstance(faces, Faces) else scheme_for(points.shape[-2])
 
 
+def check_faces(faces: Faces) -> None:
+    if not isinstance(faces, Faces):
+        raise InputError(f"this needs more than points, so pass Faces, not a {type(faces).__name__}")
+
+
 def as_complex(points: np.ndarray) -> np.ndarray:
     """(..., K, 2) points as (faces, K), x + iy."""
     return np.ascontiguousarray(points, np.float64).view(np.complex128).reshape(-1, points.shape[-2])
@@ -41,8 +46,7 @@ def remembered(function: Callable[[Faces], T]) -> Callable[[Faces], T]:
 
     def recall(faces: Faces) -> T:
         nonlocal last
-        if not isinstance(faces, Faces):
-            raise InputError(f"this needs more than points, so pass Faces, not a {type(faces).__name__}")
+        check_faces(faces)
         # Their arrays may have been written to since.
         arrays = faces.points, faces.scores, faces.pupils, faces.pupil_scores
         key = faces, [array.tobytes() for array in arrays if array is not None]

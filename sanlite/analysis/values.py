@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from sanlite.analysis.camera import head_transform
 from sanlite.analysis.expressions import expressions, gaze, points_3d
+from sanlite.analysis.points import check_faces
 from sanlite.analysis.readings import Readings, readings
 from sanlite.errors import InputError, require
 from sanlite.faces import Faces
@@ -88,11 +89,11 @@ def named_values(faces: Faces, groups: Iterable[str], camera: ArrayLike | None =
     Args:
         camera: The matrix that "position" needs.
     """
-    _check(faces)
+    check_faces(faces)
     names: tuple[str, ...] = ()
     decimals: tuple[int, ...] = ()
     blocks = [np.empty((len(faces), 0))]
-    for group in dict.fromkeys(groups):
+    for group in dict.fromkeys(map(str, groups)):
         if group not in _GROUPS:
             raise InputError(f"no values are called {group!r}; expected one of {', '.join(_GROUPS)}")
         more = _GROUPS[group](faces, camera)
@@ -100,17 +101,11 @@ def named_values(faces: Faces, groups: Iterable[str], camera: ArrayLike | None =
     return Values(names, decimals, np.concatenate(blocks, axis=1))
 
 
-def _check(faces: Faces) -> None:
-    if not isinstance(faces, Faces):
-        raise InputError(f"expected Faces, got {type(faces).__name__}")
-
-
 def to_json(faces: Faces, *extras: str, camera: ArrayLike | None = None) -> str:
     """A list with each face's id if tracked, box, confidence, points and scores. NaN becomes null.
 
     `extras` add their values under the names of their columns, but "depth" adds one list.
     """
-    _check(faces)
     named = named_values(faces, [group for group in extras if group not in _OWN_KEYS], camera)
     count, tracked, depth = faces.scores.shape[1], faces.ids is not None, "depth" in extras
     blocks = [faces.boxes, faces.confidence[:, None], faces.points.reshape(-1, 2 * count), faces.scores]

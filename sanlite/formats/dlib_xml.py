@@ -48,7 +48,7 @@ def write_dlib(stream: TextIO, records: Iterable[Record], origin: Origin) -> Non
 
 def _quoted(name: str) -> str:
     """As it stands, even with an `&`, since that is how dlib reads it."""
-    if NOT_FOR_DLIB.search(name):  # only in a job that version 0.1.0 began
+    if NOT_FOR_DLIB.search(name):  # a job refuses such a name first, but the XML must stay well-formed
         name = re.sub('[&<>"\t\n\r]', lambda letter: f"&#{ord(letter[0])};", name)
     return f"'{name}'" if '"' in name else f'"{name}"'
 

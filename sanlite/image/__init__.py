@@ -14,7 +14,7 @@ from sanlite.image.frame import DeviceFrame, Frame, YuvFrame, rearranged
 
 __all__ = ["IMAGE_SUFFIXES", "MAX_SIDE", "DeviceFrame", "Frame", "load_image", "read_image"]
 
-_CHANNELS = ("bgr", "rgb", *YUV_LAYOUTS)
+CHANNELS = ("bgr", "rgb", *YUV_LAYOUTS)
 _WANTED = "a path, encoded bytes, an open file, a PIL image, or an array of shape (H, W) or (H, W, 1, 3 or 4)"
 
 
@@ -24,8 +24,8 @@ def load_image(source: Any, channels: str = "bgr") -> Frame:
     `channels` is the layout of an array or tensor; the others know their own. Bytes in an array are not
     copied, so never write to the result.
     """
-    if channels not in _CHANNELS:
-        raise InputError(f"channels is {channels!r}; expected one of {', '.join(_CHANNELS)}")
+    if channels not in CHANNELS:
+        raise InputError(f"channels is {channels!r}; expected one of {', '.join(CHANNELS)}")
     if type(source) is np.ndarray:
         return from_array(source, channels)
     if isinstance(source, YuvFrame | DeviceFrame):

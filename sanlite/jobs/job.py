@@ -26,13 +26,15 @@ from sanlite.jobs.labeller import ImageOutcome, Request
 from sanlite.jobs.local import run_locally
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import run_on_ray
-from sanlite.model.bundle import DEFAULT_MODEL, MODELS, Bundle, open_bundle, open_finder
+from sanlite.model.bundle import MODELS, Bundle
 from sanlite.pipeline.checks import check_landmarks
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Detector).parameters.items()}
 _WHERE_IT_RUNS = ("model", "finder", "backend", "device", "threads")  # free to change; bundles go by digest
-# The shipped models' digests in 0.1.0 and 0.2.0, by which a job that was stopped before an upgrade is known.
+# The shipped bundles' digests in 0.1.0 and 0.2.0, by which a job that was stopped before an upgrade is known.
+_EARLIER_FINDER = "6187d12c1340b8dbef449bf35ddb42e8dfc1b6555cdc8a8d504e3c8f0633dfdb"  # not in their journals
 _EARLIER_MODELS = {
+    _EARLIER_FINDER: "finder",
     "a1916511a9c5a915df1f73bc9444de4f06ea06248b7928500fb911aaf384399b": "san",
     "55e3db94c14b0f887e16306be488a726cb73c85ec19bac89267ea7450c135faf": "san-tiny",
     "91d7b31b950090af64f5b815d651496e466d4c6928eb4d29da845872576fa5a6": "san",
@@ -54,8 +56,9 @@ def run_job(
 ) -> Counts:
     """Label every image of `inputs`. Files that cannot be read are named on standard error, and counted."""
     # With Ray no Detector is opened here, as this machine may lack the cluster's GPUs.
-    bundle = open_bundle(request.settings.get("model", DEFAULT_MODEL))
-    origin = _origin(bundle, request, output)
+    bundles = request.bundles()
+    request = replace(request, digests={role: bundle.digest for role, bundle in bundles.items()})
+    origin = _origin(bundles["model"], request, output)
     written = [
         path for path in (request.drawings, request.crops, output.format != "pts" and output.path) if path
     ]
@@ -63,15 +66,12 @@ def run_job(
         if request.crops and request.crops != output.path:
             stack.enter_context(claim_folder(request.crops))
         journal.plan(find_images(inputs, written))
-        settings = _result_settings(bundle, request)
-        # Journals of 0.1.0 and 0.2.0 do not name a shipped finder.
-        earlier = journal.settings and {"finder": open_finder(None, bundle.folder).digest, **journal.settings}
+        settings = _result_settings(request)
+        earlier = journal.settings and {"finder": _EARLIER_FINDER, **journal.settings}
         fresh = earlier != settings
-        if earlier and _was_upgraded(earlier["model"], bundle):
-            earlier["model"] = bundle.digest  # so that it is not refused as another model's job
-            print(
-                f"The job began with an earlier release's {bundle.name}; all is done again.", file=sys.stderr
-            )
+        if earlier and (upgraded := _upgraded(earlier, bundles)):
+            earlier |= upgraded  # so that it is not refused as another model's job
+            print("The job began with an earlier release's weights; all is done again.", file=sys.stderr)
         _check(journal, inputs, request, output, earlier, settings)
         if not fresh:
             journal.drop_foreign_results()
@@ -84,7 +84,7 @@ def run_job(
         if ray:
             outcomes = run_on_ray(request, journal.pending(), workers)
         else:
-            detector = stack.enter_context(Detector(**request.settings))
+            detector = stack.enter_context(request.detector())
             left = planned - counts.resumed
             outcomes = run_locally(detector, request, journal.pending(), left, workers or usable_cores())
         stack.enter_context(closing(outcomes))
@@ -120,7 +120,7 @@ def _origin(bundle: Bundle, request: Request, output: Output) -> Origin:
     return Origin(bundle.name, count, tuple(zip(names, decimals, strict=True)))
 
 
-def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
+def _result_settings(request: Request) -> dict[str, Any]:
     """All that decides a job's results, as JSON values."""
     settings = {
         name: value for name, value in (_DEFAULTS | request.settings).items() if name not in _WHERE_IT_RUNS
@@ -132,18 +132,22 @@ def _result_settings(bundle: Bundle, request: Request) -> dict[str, Any]:
     }
     return {
         **settings,
-        "model": bundle.digest,
-        "finder": open_finder(request.settings.get("finder"), bundle.folder).digest,
+        **request.digests,
         "landmarks": request.landmarks and list(request.landmarks),
         "draw": request.drawings and str(request.drawings.resolve()),
         **{name: value for name, value in if_given.items() if value},
     }
 
 
-def _was_upgraded(earlier: str, bundle: Bundle) -> bool:
-    """Whether `earlier` is the digest of this shipped model as an earlier release had it."""
-    shipped = bundle.folder.parent == MODELS
-    return shipped and earlier != bundle.digest and _EARLIER_MODELS.get(earlier) == bundle.name
+def _upgraded(earlier: dict[str, Any], bundles: dict[str, Bundle]) -> dict[str, str]:
+    """The digest of each shipped bundle whose weights were an earlier release's when the job began."""
+    return {
+        role: bundle.digest
+        for role, bundle in bundles.items()
+        if MODELS in bundle.folder.parents
+        and earlier[role] != bundle.digest
+        and _EARLIER_MODELS.get(earlier[role]) == bundle.name
+    }
 
 
 def _check(
@@ -160,6 +164,10 @@ def _check(
     for option, folder in ("draw", request.drawings), ("crops", request.crops):
         if folder and folder.suffix.lower() in IMAGE_SUFFIXES:
             raise InputError(f"{folder}: --{option} takes a folder, and names each picture after its image")
+    if request.crops and any(path.is_dir() for path in inputs):
+        first = next(journal.tasks())
+        if (request.crops / first.name).resolve() == Path(first.path).resolve():
+            raise InputError(f"{request.crops}: crops there would be taken for photos; name a new folder")
     if earlier and earlier != settings and journal.has_results() and not output.overwrite:
         changed = [name for name in {**earlier, **settings} if earlier.get(name) != settings.get(name)]
         raise InputError(

@@ -27,12 +27,11 @@ CREATE TABLE IF NOT EXISTS settings (json TEXT);
 CREATE TABLE IF NOT EXISTS done (name BLOB PRIMARY KEY, stamp TEXT, width INT, height INT, faces TEXT);
 CREATE TABLE IF NOT EXISTS plan (path BLOB, name BLOB);
 """
-# Version 0.1.0 kept neither, so its results get the path that its plan gave them.
+# Version 0.1.0 kept neither, so its results match no file, and are done again with today's finder.
 _ADD_CHECKSUMS = """
 BEGIN;
 ALTER TABLE done ADD COLUMN done_at BLOB;
 ALTER TABLE done ADD COLUMN checksum INT;
-UPDATE done SET done_at = (SELECT path FROM plan WHERE plan.name = done.name);
 COMMIT;
 """
 _NEW_PLAN = """
@@ -77,14 +76,10 @@ class Journal:
 
     def drop_foreign_results(self) -> None:
         """Forget the results of other files with the same name and stamp. A moved file keeps its own."""
-        moved = self._select("done_at, checksum", "width IS NOT NULL AND done_at IS NOT place")
+        moved = self._select("checksum", "width IS NOT NULL AND done_at IS NOT place")
         with self._database as database:
-            for task, (done_at, known) in moved:
-                if known is None:
-                    same = done_at and os.path.realpath(os.fsdecode(done_at)) == os.path.realpath(task.path)
-                else:
-                    same = known == checksum(task.path)
-                if not same:
+            for task, (known,) in moved:
+                if known is None or known != checksum(task.path):
                     database.execute("DELETE FROM done WHERE name = ?", [os.fsencode(task.name)])
 
     def has_vanished(self, task: ImageTask) -> bool:

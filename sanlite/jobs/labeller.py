@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,13 +13,14 @@ from sanlite.analysis.camera import camera_matrix
 from sanlite.analysis.draw import draw
 from sanlite.analysis.values import to_json
 from sanlite.detector import Detector
-from sanlite.errors import InputError
+from sanlite.errors import BundleError, InputError
 from sanlite.faces import Faces
 from sanlite.files import checksum
 from sanlite.formats.pictures import PICTURE_SUFFIXES, write_picture
 from sanlite.formats.record import Record
 from sanlite.image.files import Photo
 from sanlite.jobs.inputs import ImageTask
+from sanlite.model.bundle import DEFAULT_MODEL, Bundle, open_bundle, open_finder
 
 # OpenCV, ONNX Runtime, PyTorch and CUDA each say it in their own words, and none raises MemoryError.
 _NO_MEMORY = re.compile(r"bad.alloc|(failed to|can't|cannot) allocate|out.of.memory", re.IGNORECASE)
@@ -35,6 +36,18 @@ class Request:
     crops: Path | None = None
     extras: Sequence[str] = ()  # as `to_json` takes them
     field_of_view: float = 60.0
+    digests: dict[str, str] = field(default_factory=dict)  # of `bundles`, as the job began
+
+    def bundles(self) -> dict[str, Bundle]:
+        model = self.settings.get("model", DEFAULT_MODEL)
+        return {"model": open_bundle(model), "finder": open_finder(self.settings.get("finder"), model)}
+
+    def detector(self) -> Detector:
+        """A worker may start hours into a job, or on another machine, so its weights are checked."""
+        for role, bundle in self.bundles().items():
+            if self.digests.get(role, bundle.digest) != bundle.digest:
+                raise BundleError(f"{bundle.folder} does not hold the weights that the job began with")
+        return Detector(**self.settings)
 
     def drawing(self, task: ImageTask) -> Path | None:
         if self.drawings is None:

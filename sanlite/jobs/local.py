@@ -103,7 +103,7 @@ def _exit_with_parent() -> None:
 
 @cache
 def _worker_detector() -> Detector:
-    return Detector(**_request.settings)
+    return _request.detector()
 
 
 def _label_in_worker(tasks: list[ImageTask]) -> list[ImageOutcome]:

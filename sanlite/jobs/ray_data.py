@@ -90,7 +90,7 @@ class _Actor:
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         try:
-            self.detector = self.detector or Detector(**self.request.settings)
+            self.detector = self.detector or self.request.detector()
             outcomes = in_threads(self.detector, self.request, pickle.loads(row["tasks"]), self.threads)
             return {"results": pickle.dumps([outcome[1:] for outcome in outcomes])}
         except (SanliteError, OSError) as error:  # sent back whole, so the driver reports it as its own

@@ -25,10 +25,7 @@ class Aggregator:
         """uint8 BGR (N, S, S, 3) for the faces at (N, K, 2) points."""
         frame, size = in_host_memory(frame, "aggregate"), self._rule.size
         faces = np.empty((len(points), size, size, 3), np.uint8)
-        for face, affine in zip(
-            faces, self._rule.affines(rotated_boxes(points, [0] * len(points))), strict=True
-        ):
-            face[:] = self._session.run(["image"], {"crops": crop_frame(frame, affine, size, size)[None]})[0][
-                0
-            ]
+        for row, affine in enumerate(self._rule.affines(rotated_boxes(points, [0] * len(points)))):
+            crop = crop_frame(frame, affine, size, size)
+            faces[row] = self._session.run(["image"], {"crops": crop[None]})[0][0]
         return faces

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sanlite.errors import InputError
 from sanlite.geometry import RotatedBox
 from sanlite.image import MAX_SIDE
+from sanlite.image.files import is_encoded
 from sanlite.model.bundle import Bundle
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate
@@ -94,7 +95,7 @@ def check_batch(images: Any, boxes: Sequence[Any] | None) -> Iterable[tuple[Any,
     """Pair each image with its boxes. One image would iterate too, as letters or rows, so it is refused."""
     shape: Sequence[int] = getattr(images, "shape", ())
     one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
-    if one_array or isinstance(images, str | bytes | bytearray) or not isinstance(images, Iterable):
+    if one_array or is_encoded(images) or not isinstance(images, Iterable):
         raise InputError(f"predict_batch got one {type(images).__name__}; expected a list of images")
     if boxes is None:
         return zip(images, repeat(None))

@@ -65,10 +65,10 @@ def test_a_table_of_one_frame_or_many(face):
 
 @pytest.mark.parametrize(
     "group, message",
-    [("iris", "no values are called 'iris'"), ("pupils", "no pupils"), ("position", "needs a camera")],
+    [(["gaze"], "no values are called"), ("pupils", "no pupils"), ("position", "needs a camera")],
 )
 def test_what_cannot_be_given_is_named(group, message):
     with pytest.raises(InputError, match=message):
         to_json(Faces.empty(68), group)
-    with pytest.raises(InputError, match="expected Faces, got list"):
+    with pytest.raises(InputError, match="pass Faces, not a list"):
         to_json([Faces.empty(68)], group)

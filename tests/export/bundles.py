@@ -7,7 +7,7 @@ import numpy as np
 
 from sanlite.analysis.readout import GAZE, READOUT
 from sanlite.model.bundle import open_bundle, write_meta
-from sanlite.schemes import scheme_for
+from sanlite.schemes import CUSTOM, IBUG68
 
 EXTRAS = ("expressions", "depth", "gaze", "pupils")
 
@@ -22,7 +22,8 @@ def with_pupils_and_readout(folder):
     """`san-tiny`, whose last two heatmaps count as pupils whatever they show, with a seeded readout."""
     tiny, rng = open_bundle("san-tiny"), np.random.default_rng(0)
     count = tiny.landmarks.outputs - 2
-    landmarks = {"scheme": scheme_for(count).name, "count": count}
+    eyes = {name: list(IBUG68.regions[name]) for name in ("right_eye", "left_eye")}
+    landmarks = {"scheme": CUSTOM, "count": count, "regions": eyes}
     architecture = tiny.architecture | {"landmarks": count, "pupils": True}
     edited("san-tiny", folder, landmarks=landmarks, architecture=architecture)
     np.save(folder / "shape.npy", np.eye(count + 2, dtype=np.complex64))

@@ -12,8 +12,10 @@ from sanlite.export.graphs.edit import Graph, describe
 from sanlite.export.graphs.tensor import Tensor
 from sanlite.geometry import CropRule, crop, iou
 from sanlite.model.bundle import open_bundle
-from sanlite.pipeline.onnx.pipeline import PARTS, GraphSpec
+from sanlite.pipeline.onnx.pipeline import PARTS, GraphSpec, pupils_shown
 from sanlite.pipeline.onnx.sampling import Image
+from sanlite.schemes import IBUG68
+from tests.analysis.heads import posed
 from tests.export.bundles import EXTRAS, edited
 from tests.export.test_pipeline import mixed, turned
 
@@ -134,3 +136,17 @@ def test_pupils_and_the_readouts_values_come_last_and_only_when_asked(with_reado
             assert abs(result[name][:1] - getattr(faces, name)).mean() < (0.1 if "scores" in name else 1)
         for name in ("gaze", "depth", "expressions"):
             np.testing.assert_allclose(result[name][:1], getattr(wanted, name), rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("roll", [0, 40, 180])
+def test_a_pupil_that_is_unsure_or_behind_shut_lids_gives_no_gaze(roll):
+    faces, scores = np.stack([posed(roll=roll)] * 4), [[0.9, 0.9], [0.9, 0.9], [0.9, 0.9], [0.2, 0.9]]
+    faces[1:3, [43, 44]] = faces[1:3, [47, 46]]
+    faces[2, [37, 38]] = faces[2, [41, 40]]
+    graph = Graph([describe("points", np.float32, [4, 2, 68])], [])
+    points = Tensor(graph, "points")
+    graph.outputs = [describe(pupils_shown(IBUG68, points, points.like(scores)).name, np.float32, None)]
+    (shown,) = Session(graph.serialise(), 1).run(
+        None, {"points": faces.swapaxes(1, 2).astype("f4", order="C")}
+    )
+    assert shown.tolist() == [[1, 1], [1, 0], [0, 0], [0, 1]]

@@ -21,7 +21,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from sanlite import BackendError, Detector, InputError, SanliteError, align, camera_matrix
+from sanlite import BackendError, BundleError, Detector, InputError, SanliteError, align, camera_matrix
 from sanlite.analysis.values import named_values, to_dicts
 from sanlite.backends.onnxruntime import Session
 from sanlite.cli.main import main
@@ -34,6 +34,7 @@ from sanlite.jobs.journal import open_journal
 from sanlite.jobs.labeller import Request
 from sanlite.jobs.outputs import Output
 from sanlite.jobs.ray_data import _private_environment, plan_actors
+from sanlite.model.bundle import open_bundle, write_meta
 
 ROOT = Path(__file__).resolve().parents[2]
 SETTINGS = {"model": "san-tiny", "device": "cpu"}
@@ -201,6 +202,28 @@ def test_a_job_that_began_with_an_earlier_releases_weights_starts_again(stop_aft
     assert job(draw="drawn") == Counts(6, 0, 0) and len(read) == 6
 
 
+def test_a_job_of_an_earlier_releases_finder_starts_again(stop_after_three, monkeypatch):
+    read = stop_after_three()
+    with closing(sqlite3.connect("out.jsonl.journal")) as journal, journal:
+        journal.execute("UPDATE settings SET json = json_remove(json, '$.finder')")
+    monkeypatch.setattr(jobs, "_EARLIER_FINDER", "earlier")
+    monkeypatch.setitem(jobs._EARLIER_MODELS, "earlier", "finder")
+    assert job() == Counts(6, 0, 0) and len(read) == 6
+
+
+def test_new_weights_in_the_models_own_folder_never_join_a_job(stop_after_three):
+    folder = Path(shutil.copytree(open_bundle("san-tiny").folder, "mine"))
+    before = open_bundle(folder)
+    stop_after_three(model=folder)
+    np.save(folder / "shape.npy", np.eye(before.landmarks.outputs, dtype=np.complex64))
+    write_meta(folder, before.meta)
+    with pytest.raises(InputError, match="another --model"):
+        job(model=folder)
+    with pytest.raises(BundleError, match="the job began with"):  # as a worker that starts late
+        Request({"model": folder}, digests={"model": before.digest}).detector()
+    assert job(model=folder, overwrite=True).resumed == 0
+
+
 def predict(*words):
     return CliRunner().invoke(main, ["predict", "--model", "san-tiny", "--device", "cpu", *map(str, words)])
 
@@ -226,6 +249,7 @@ def test_further_values_go_into_json_lines_and_after_a_csvs_columns(tiny):
         (["--with", "pupils", "--model", "agents", "--out", OUT], "no pupils"),
         (["--crops", "crops", "--landmarks", "36"], "leave out --landmarks"),
         (["--crops", "crop.png"], "takes a folder"),
+        (["--crops", "photos"], "taken for photos"),
         (["https://host/a.jpg?token=SECRET"], "https://host: no such file"),
     ],
 )

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sanlite import Detector
+from sanlite import Detector, InputError
+from sanlite.assets import PORTRAIT
 from sanlite.evaluation.metrics import nme
 from sanlite.geometry import RotatedBox, tight_boxes
 from sanlite.image import read_image
@@ -74,3 +75,10 @@ def test_a_batch_mixes_scales(tiny, portrait):
     images = [jpeg(portrait, 1000), portrait, jpeg(portrait, 460)]
     for faces, image in zip(tiny.predict_batch(iter(images)), images, strict=True):
         np.testing.assert_allclose(faces.points, tiny.predict(image).points, atol=1e-2)
+
+
+def test_a_file_is_no_batch_and_takes_no_unknown_channels(tiny):
+    with open(PORTRAIT, "rb") as file, pytest.raises(InputError, match="expected a list of images"):
+        tiny.predict_batch(file)
+    with pytest.raises(InputError, match="channels is 'hsv'"):
+        tiny.predict(PORTRAIT, channels="hsv")

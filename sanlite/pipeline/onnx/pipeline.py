@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from sanlite.analysis.expressions import PUPIL_SHOWS
+from sanlite.analysis.measures import eye_openings
 from sanlite.analysis.readings import MIN_SCORE
 from sanlite.analysis.readout import GAZE, READOUT, Readout, read_readout
 from sanlite.errors import InputError
@@ -22,6 +24,7 @@ from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.onnx.finding import Candidates, find, masked, suppress
 from sanlite.pipeline.onnx.locating import Locator, Place, Seen, times_i
 from sanlite.pipeline.onnx.sampling import Image
+from sanlite.schemes import Scheme
 
 PARTS = ("pipeline", "follow")
 MOST_FACES = 256  # bounds the memory that a crowd takes
@@ -171,7 +174,10 @@ class GraphSpec:
         pupils = [len(own), len(own) + 1]
         results |= {"pupils": points.take(pupils, 1), "pupil_scores": seen.scores.take(pupils, 1)}
         if {*self.extras} - {"pupils"}:
-            results |= _read_out(read_readout(self.bundle), seen.points, results["pupil_scores"])
+            results |= _read_out(read_readout(self.bundle), seen.points)
+        if "gaze" in self.extras:
+            shown = pupils_shown(self.bundle.landmarks.scheme, seen.points, results["pupil_scores"])
+            results["gaze"] = results["gaze"].where(shown.max(1), np.nan)
 
         count, shapes = kept.sum(0, 0).minimum(self.most), self.outputs()
         rows = masked(rank, kept).top(self.most if self.frame else count.maximum(1))
@@ -200,7 +206,16 @@ def _face_boxes(fitted: Place) -> Tensor:
     return concat([centre - half, centre + half], 1)
 
 
-def _read_out(readout: Readout, points: Tensor, pupil_scores: Tensor) -> dict[str, Tensor]:
+def pupils_shown(scheme: Scheme, points: Tensor, pupil_scores: Tensor) -> Tensor:
+    """(N, 2), for (N, 2, K) points. The lids are measured as in the picture, since the graph fits no head."""
+    first, second = np.transpose(eye_openings(scheme))  # each is (the corners and then each gap, 2 eyes)
+    spans = points.take(second, 2) - points.take(first, 2)
+    across, gap = spans.take(0, 2), spans.take(np.arange(1, len(first)), 2).sum(2, 0) / (len(first) - 1)
+    is_open = (gap * times_i(across, 3)).sum(1, 0) > (across * across).sum(1, 0) * PUPIL_SHOWS
+    return is_open * (1 - (pupil_scores < MIN_SCORE))
+
+
+def _read_out(readout: Readout, points: Tensor) -> dict[str, Tensor]:
     """`Readout.__call__`, for (N, 2, K) points."""
     centred = points - points.op("ReduceMean", axes=[2])
     turn = (centred * readout.template.real + times_i(centred, 3) * readout.template.imag).sum(2)
@@ -211,9 +226,8 @@ def _read_out(readout: Readout, points: Tensor, pupil_scores: Tensor) -> dict[st
         values = (values.op("Relu") if layer else values) @ weights + bias
     columns = np.arange(len(readout.biases[-1]))
     gaze = values.take(columns[GAZE, None], 1)
-    gaze = (gaze * cos - times_i(gaze, 3) * sin).reshape(-1, 2)
     return {
-        "gaze": gaze.where(1 - (pupil_scores.max(1) < MIN_SCORE), np.nan),
+        "gaze": (gaze * cos - times_i(gaze, 3) * sin).reshape(-1, 2),
         "depth": values.take(columns[readout.depth], 1) * size.reshape(-1, 1),
         "expressions": values.take(columns[readout.depth.stop :], 1).clip(0, 1),
     }
