@@ -10,7 +10,7 @@ from sanlite.errors import InputError
 from sanlite.schemes import Scheme, scheme_for
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Faces:
     """The faces of one image, in its upright 0-based pixels.
 
@@ -36,31 +36,15 @@ class Faces:
     pupil_scores: np.ndarray | None = None
     readout: tuple[str, str] | None = None
 
-    def __init__(
-        self,
-        points: np.ndarray,
-        scores: np.ndarray,
-        boxes: np.ndarray,
-        confidence: np.ndarray,
-        ids: np.ndarray | None = None,
-        pupils: np.ndarray | None = None,
-        pupil_scores: np.ndarray | None = None,
-        readout: tuple[str, str] | None = None,
-    ) -> None:
-        # Written out, since a frozen dataclass's own takes three times as long, on every frame.
-        self.__dict__.update(points=points, scores=scores, boxes=boxes, confidence=confidence, ids=ids)
-        self.__dict__.update(pupils=pupils, pupil_scores=pupil_scores, readout=readout)
-        shape = points.shape
+    def __post_init__(self) -> None:
+        shape = self.points.shape
         if len(shape) != 3 or shape[2] != 2:
             raise InputError(f"points has shape {shape}; expected (faces, landmarks, 2)")
-        sound = scores.shape == shape[:2] and boxes.shape == (shape[0], 4) and confidence.shape == shape[:1]
-        if sound and (ids is None or ids.shape == shape[:1]):
-            return  # the loop that names the fault takes twice as long
         for name, array, expected in (
-            ("scores", scores, shape[:2]),
-            ("boxes", boxes, (shape[0], 4)),
-            ("confidence", confidence, shape[:1]),
-            ("ids", ids, shape[:1]),
+            ("scores", self.scores, shape[:2]),
+            ("boxes", self.boxes, (shape[0], 4)),
+            ("confidence", self.confidence, shape[:1]),
+            ("ids", self.ids, shape[:1]),
         ):
             if array is not None and array.shape != expected:
                 raise InputError(f"{name} has shape {array.shape}; expected {expected} for points of {shape}")

@@ -66,10 +66,5 @@ def _draw_gauges(canvas: np.ndarray, points: np.ndarray, values: list[float], si
             cv2.putText(canvas, "?", (start, lower), _FONT, scale, _GRAY, weight, cv2.LINE_AA)
         else:
             cv2.rectangle(canvas, (start, upper), (end, lower), (90, 80, 80), -1)
-            cv2.rectangle(
-                canvas,
-                (start, upper),
-                (start + round(min(value / full, 1) * (end - start)), lower),
-                colour,
-                -1,
-            )
+            filled = start + round(min(value / full, 1) * (end - start))
+            cv2.rectangle(canvas, (start, upper), (filled, lower), colour, -1)
