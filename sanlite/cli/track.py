@@ -150,10 +150,10 @@ class _Run:
         extras = ("readings",) * options.readings + options.extras
         # What the model or the Tracker cannot do is refused on an empty frame, before any output is touched.
         self._new_tracker()
-        nobody = Tracker(detector).update(np.zeros((1, 1, 3), np.uint8))
-        self.form = form(nobody, extras, options.field_of_view)
+        blank = np.zeros((1, 1, 3), np.uint8)
+        self.form = form(detector.predict(blank), extras, options.field_of_view)
         if options.events:
-            Events().update(nobody, 0)
+            Events().update(Tracker(detector).update(blank), 0)
 
     def _new_tracker(self) -> Tracker:
         options = self._options
