@@ -26,9 +26,12 @@ inline Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {
 #include "vector_decode.h"
 END_TARGET
 
+// Direct convolution is slow here, so Winograd's larger weights pay on any map that fills a batch of four tiles.
+Method method(Int pixels, Int /*channels*/) { return pixels >= 64 ? Method::winograd : Method::direct; }
+
 }  // namespace
 
-const Kernels AVX2 = {"avx2", has_avx2, winograd_unless_small, false, convolve, add, SAMPLE_AVX2, decode};
+const Kernels AVX2 = {"avx2", has_avx2, method, false, convolve, add, SAMPLE_AVX2, decode};
 
 }  // namespace sanlite
 #endif

@@ -56,10 +56,14 @@ inline Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {
 #include "vector_decode.h"
 END_TARGET
 
+// Winograd's weights are eight times as large, and on small, wide maps reading them costs more than it saves.
+Method method(Int pixels, Int channels) {
+    return pixels >= (channels > 96 ? 256 : 64) ? Method::winograd : Method::direct;
+}
+
 }  // namespace
 
-const Kernels AVX512_VNNI = {"avx512-vnni", has_avx512_vnni, winograd_unless_small, false, convolve, add,
-                             SAMPLE_AVX2,   decode};
+const Kernels AVX512_VNNI = {"avx512-vnni", has_avx512_vnni, method, false, convolve, add, SAMPLE_AVX2, decode};
 
 }  // namespace sanlite
 #endif

@@ -40,11 +40,6 @@ struct Tensor {
 // How a convolution is computed, and so how packing.cpp lays out its weights.
 enum class Method : uint8_t { reference, direct, winograd };
 
-// Winograd's weights are eight times as large, and on small, wide maps reading them costs more than it saves.
-inline Method winograd_unless_small(Int pixels, Int channels) {
-    return pixels >= (channels > 96 ? 256 : 64) ? Method::winograd : Method::direct;
-}
-
 // A layer with its tensors. Its result is `value * scale + offset + addend * addend_scale`, stored as a
 // float or rounded to a byte. Clamping to 0 is the ReLU.
 struct Operands {
@@ -57,6 +52,7 @@ struct Operands {
 
     // A convolution's value is its integer sum plus a bias, and it has a scale for each channel.
     Int kernel, stride;
+    bool skips_border;  // whether the input's border adds nothing to the sums
     Method method;
     const uint8_t* weights;
     const uint32_t* biases;

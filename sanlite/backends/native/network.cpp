@@ -170,6 +170,8 @@ void Network::run(Workspace& workspace, double* seconds) const {
             const Weights& weights = weights_[index];
             operands.kernel = layer.kernel;
             operands.stride = layer.stride;
+            operands.skips_border =
+                layer.kernel == 3 && layers_[layer.inputs[0] - 1].zero == 0 && !kernels.signed_inputs;
             operands.method = weights.method;
             operands.weights = packed_.data() + weights.packed;
             operands.biases = &biases_[weights.biases];

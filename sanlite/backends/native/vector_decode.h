@@ -19,34 +19,47 @@ INLINE const float* cell(const Tensor& heatmaps, Int y, Int x) {
 
 // The control points of the curve between the middle two of four cells. With a = -0.75, its slope at a cell
 // is three quarters of the difference of that cell's neighbours.
-INLINE void control_points(const Floats (&cells)[4], Floats (&points)[4]) {
+INLINE void control_points(const float* const (&columns)[4], Int offset, Floats (&points)[4]) {
+    Floats cells[4];
+    UNROLLED for (Int k = 0; k < 4; ++k) cells[k] = load<Floats>(columns[k] + offset);
     points[0] = cells[1];
     points[1] = cells[1] + (cells[2] - cells[0]) * 0.25F;
     points[2] = cells[2] + (cells[1] - cells[3]) * 0.25F;
     points[3] = cells[2];
 }
 
+INLINE Floats max_of_four(const Floats (&values)[4]) {
+    return max(max(values[0], values[1]), max(values[2], values[3]));
+}
+
 // Writes every patch's bound for the heatmaps from `channel` on, a lane each. Returns the highest patches.
 SignedInts bound_patches(const Tensor& heatmaps, Int channel, Floats* bounds) {
+    const Int height = heatmaps.height, width = heatmaps.width, stride = heatmaps.row / 4;
     Floats highest = Floats{} - INFINITY;
     SignedInts best{};
-    for (Int i = 0; i <= heatmaps.width; ++i) {
+    for (Int i = 0; i <= width; ++i) {
         const float* columns[4];
         UNROLLED for (Int k = 0; k < 4; ++k) columns[k] = cell(heatmaps, 0, i - 2 + k) + channel;
-        Floats window[4][4] = {}, cells[4], points[4];  // the control points across the last four rows
-        for (Int j = -3; j <= heatmaps.height; ++j) {
-            const Int row = std::clamp<Int>(j + 1, 0, heatmaps.height - 1) * (heatmaps.row / 4);
-            UNROLLED for (Int k = 0; k < 4; ++k) cells[k] = load<Floats>(columns[k] + row);
-            control_points(cells, points);
-            Floats bound = Floats{} - INFINITY;
+        // The control points across three rows of cells. The middle row gives half of those of the patch above
+        // it, and half of those of the patch below.
+        Floats above[4], middle[4], below[4];
+        control_points(columns, 0, middle);
+        UNROLLED for (Int k = 0; k < 4; ++k) above[k] = middle[k];
+        Floats upper_half = max_of_four(middle);
+        for (Int j = 0; j <= height; ++j) {
+            control_points(columns, std::min(j + 1, height - 1) * stride, below);
+            const Floats level = max_of_four(middle);
+            Floats up[4], down[4];
             UNROLLED for (Int k = 0; k < 4; ++k) {
-                UNROLLED for (Int r = 0; r < 3; ++r) window[k][r] = window[k][r + 1];
-                window[k][3] = points[k];
-                control_points(window[k], cells);
-                bound = max(bound, max(max(cells[0], cells[1]), max(cells[2], cells[3])));
+                const Floats slope = (below[k] - above[k]) * 0.25F;
+                up[k] = middle[k] - slope;
+                down[k] = middle[k] + slope;
+                above[k] = middle[k];
+                middle[k] = below[k];
             }
-            if (j < 0) continue;
-            const auto patch = int32_t(j * (heatmaps.width + 1) + i);
+            const Floats bound = max(upper_half, max(level, max_of_four(up)));
+            upper_half = max(level, max_of_four(down));
+            const auto patch = int32_t(j * (width + 1) + i);
             bounds[patch] = bound;
             best = choose(bound > highest, SignedInts{} + patch, best);
             highest = max(bound, highest);

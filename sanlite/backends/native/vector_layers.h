@@ -115,13 +115,16 @@ void convolve_direct(const Operands& layer, Int channel) {
     const Int share = Blocks * block_bytes / passes / run_count / 64 * 64;
 
     for (Int y = 0; y < output.height; y += TILE_ROWS) {
+        // On the smallest maps, a sixth of the windows' rows lie on the border.
+        const bool skips = TILE_ROWS == 1 && layer.skips_border;
+        const Int first_run = skips && y == 0, end_run = run_count - (skips && stride == 1 && y == output.height - 1);
         for (Int x = 0; x < output.width; x += 4) {
             Ints sums[TILE_PIXELS][VECTORS];
             UNROLLED for (Int p = 0; p < TILE_PIXELS; ++p) {
                 UNROLLED for (Int v = 0; v < VECTORS; ++v) sums[p][v] = load<Ints>(layer.biases + channel + v * LANES);
             }
-            const uint8_t* weights = first_weights;
-            for (const Run* run = runs; run < runs + run_count; ++run) {
+            const uint8_t* weights = first_weights + first_run * runs[0].bytes * BLOCK;
+            for (const Run* run = runs + first_run; run < runs + end_run; ++run) {
                 prefetch(next, share);
                 const uint8_t* input = run->start + y * run->down + x * run->across;
                 for (const uint8_t* end = input + run->bytes; input < end; input += 16, weights += 4 * STEP_BYTES) {

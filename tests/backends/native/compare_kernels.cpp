@@ -50,7 +50,7 @@ struct Builder {
                 1,
                 int32_t(list.weights.size()),
                 int32_t(list.biases.size()),
-                int32_t(between(0, 255)),
+                int32_t(between(0, 1) * between(0, 255)),  // 0 is a ReLU's, whose border is skipped
                 uniform(0.2F, 1),
                 uniform(-0.5F, 1),
                 uniform(-20, 130)};
