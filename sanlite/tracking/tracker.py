@@ -14,7 +14,7 @@ from sanlite.backends.shutdown import finished_before_exit
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.faces import Faces
-from sanlite.geometry import Box, RotatedBox
+from sanlite.geometry import Box, RotatedBox, as_complex, tight_boxes
 from sanlite.image import Frame, load_image
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
@@ -41,8 +41,6 @@ _KEEP_SCORE = 0.6  # of the mean score when the finder last agreed: below it, an
 # With keep="largest". Two faces whose sizes differ by less never change places.
 _CLEARLY_LARGER = 1.25
 _MAYBE_LARGER = 0.9  # by the finder's rough size: a smaller candidate is not worth a landmark pass
-
-_ENDS = np.array([0, -1])
 
 
 class Tracker:
@@ -191,7 +189,7 @@ class Tracker:
         if placements != self._cropped:  # on most frames no crop has moved
             self._cropped, self._affines = placements, pipeline.model.crop.affines(map(widened, placements))
         points, scores, logits = pipeline.locate([frame] * len(tracks), self._affines)
-        joined = _as_complex(points)
+        joined = as_complex(points)
         for row, logit in enumerate(logits.tolist()):
             track = tracks[row]
             track.points, track.scores, track.logit = joined[row], scores[row], logit
@@ -269,7 +267,7 @@ class Tracker:
         if self._by_size or self._region:  # the most confident faces may not be the ones wanted
             pipeline = replace(pipeline, max_faces=None)
         points, scores, (faces,) = pipeline.detect([image])
-        joined, born = _as_complex(points), []
+        joined, born = as_complex(points), []
         for face in faces:
             if not self._region or holds(self._region, face.fitted):
                 seen = self._cuts.look(image.frame, face.fitted), self._clock
@@ -321,15 +319,10 @@ class Tracker:
             scores = np.array([track.scores for track in tracks], np.float32).reshape(-1, self._outputs)
             confidence, ids = [track.confidence for track in tracks], [track.id for track in tracks]
         points = joined.view(np.float32).reshape(-1, self._outputs, 2)
-        # `geometry.tight_boxes`, but quicker: numpy sorts faster than it reduces along a middle axis.
-        ordered = points[:, : self._scheme.count].copy()
-        ordered.sort(1)
-        rest = (
-            ordered.take(_ENDS, 1).reshape(-1, 4),
-            np.array(confidence, np.float32),
-            np.array(ids, np.int64),
+        boxes = tight_boxes(points[:, : self._scheme.count])
+        return self._detector.pipeline.faces(
+            points, scores, boxes, np.array(confidence, np.float32), np.array(ids, np.int64)
         )
-        return self._detector.pipeline.faces(points, scores, *rest)
 
 
 def _size(track: Track) -> float:
@@ -339,8 +332,3 @@ def _size(track: Track) -> float:
 def _claim(track: Track) -> float:
     """A face's claim to a place, by size. One that already has an id holds its place against its like."""
     return _size(track) * (_CLEARLY_LARGER if track.id >= 0 else 1)
-
-
-def _as_complex(points: np.ndarray) -> np.ndarray:
-    """(N, K, 2) points as (N, K), x + iy."""
-    return np.ascontiguousarray(points).view(np.complex64)[..., 0]
