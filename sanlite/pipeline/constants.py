@@ -12,7 +12,7 @@ class Constants(NamedTuple):
     smallest_face: int = 16
     largest_face: int = 384
     max_enlargement: int = 2
-    level_ratio: int = 4  # between the scales at which a large frame is searched
+    level_ratio: int = 5  # between the scales at which a large frame is searched
     tile: int = 1024  # the largest view, which bounds memory
     tile_margin: int = 64  # context round the part that a tile answers for
     largest_tiled_face: int = 160  # a larger one may be cut by a tile's edge, and is left to the next level
@@ -28,7 +28,9 @@ class Constants(NamedTuple):
     max_zoom: float = 1.12
     max_roll: float = math.radians(15)
     max_passes: int = 3
-    growth: float = 0.2  # of the face's size: the room that it gets on each side where it reached the edge
+    # Of the face's size: the room that it gets on each side where it reached the edge. With more than
+    # `max_zoom` allows, the new crop would nearly always be too large, and cost a third pass.
+    growth: float = 0.1
     guess_zoom: float = 1.05  # a crop is this much wider where the finder or the last frame has placed it
     second_pass_margin: float = 1.0  # how far below the threshold, as a logit, a face still gets one
     blend_sharpness: float = 20.0  # a pass whose mean score is higher by 0.1 counts e^2 times as much

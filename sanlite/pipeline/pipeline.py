@@ -306,7 +306,7 @@ class Pipeline:
         for face in seen:
             face.logit = logit = (1 - weight) * face.candidate.logit + weight * face.face_logit
             face.confidence = sigmoid(logit)
-            if face.confidence >= threshold or sigmoid(logit + CONSTANTS.second_pass_margin) >= threshold:
+            if sigmoid(logit + CONSTANTS.second_pass_margin) >= threshold:
                 kept.append(face)
         if len(kept) > 1:
             kept.sort(key=_LOGIT, reverse=True)

@@ -29,7 +29,7 @@ def plan_views(
     """The views of a frame of this size, and a tile for each.
 
     The finest scale is half the frame's size, within limits, or the one that `min_face` needs. Coarser ones
-    follow while a face could be too large for the finder or be cut by a tile, for a fifteenth more work.
+    follow while a face could be too large for the finder or be cut by a tile, for 4% more work.
     """
     long_side = max(height, width)
     default = min(max(CONSTANTS.view_scale * long_side, CONSTANTS.view_side), CONSTANTS.greatest_view_side)

@@ -25,7 +25,7 @@ class Scripted(Backend):
         assert len(places) == len(affines)
         points = np.float32([self.face + np.array([x, 0]) for x in places])
         scores = np.full(points.shape[:2], 0.9 if self.crops else 0.1, np.float32)
-        self.crops.append([round((affine @ [63.5, 63.5, 1])[0], -1) for affine in affines])
+        self.crops.append([round((affine @ [63.5, 63.5, 1])[0]) for affine in affines])
         return Located(points, scores, np.float32(logits))
 
 
@@ -96,10 +96,11 @@ def test_a_second_pass_moves_the_boxes_with_the_points(run):
 
 
 @pytest.mark.parametrize("side", [1, -1])
-def test_a_face_at_the_crops_edge_gets_more_room_on_that_side_and_then_a_close_crop(run, side):
+def test_a_face_at_the_crops_edge_gets_more_room_on_that_side_until_it_fits(run, side):
     assert places(run([good(-2 * side)], [(0, 6)])).tolist() == [0]
+    assert places(run([good(-8 * side)], [(0, 6)], [(2 * side, 6)])) == 2 * side
     assert places(run([good(-8 * side)], [(0, 6)], [(20 * side, 6)], [(20 * side, 6)])) == 20 * side
-    assert run.crops == [[-10 * side], [10 * side], [20 * side]]
+    assert run.crops == [[-8 * side], [5 * side], [25 * side]]
 
 
 def test_a_face_that_never_fits_costs_three_passes(run):

@@ -55,7 +55,7 @@ def test_the_default_is_one_view_of_320_pixels():
         ((300, 400), [(320, 240)]),
         ((600, 800), [(400, 300)]),
         ((1080, 1920), [(640, 360)]),
-        ((3000, 4000), [(640, 480), (160, 120)]),
+        ((3000, 4000), [(640, 480), (128, 96)]),
     ],
 )
 def test_the_default_is_half_the_size_within_limits(shape, sizes):
