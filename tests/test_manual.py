@@ -150,7 +150,7 @@ def belongings(tmp_path_factory, portrait_path, portrait, tiny):
         "ibug",
         *(f"{source}/{part}set" for source in ("helen", "lfpw") for part in ("train", "test")),
     ]
-    sets = [*(f"300w/{name}" for name in sets), "profiles", "wflw", "wild", "scenes", "open/faces/turned"]
+    sets = [*(f"300w/{name}" for name in sets), "profiles", "wflw", "wild", "scenes"]
     for place in [folder / "photos", *(folder / "DATA" / name for name in sets)]:
         place.mkdir(parents=True)
         for name in names:

@@ -11,12 +11,20 @@ import numpy as np
 
 from sanlite.analysis.readout import READOUT, read_readout
 from sanlite.backends.tensorrt.cache import read_record
-from sanlite.backends.tensorrt.folder import copy_bundle
 from sanlite.errors import InputError, require
 from sanlite.export import graphs
 from sanlite.export.bundles import add_graphs
 from sanlite.files import claim_folder, scratch_folder
-from sanlite.model.bundle import META, MODELS, OWN_FINDER, Bundle, open_bundle, open_finder, shipped
+from sanlite.model.bundle import (
+    META,
+    MODELS,
+    OWN_FINDER,
+    Bundle,
+    copy_bundle,
+    open_bundle,
+    open_finder,
+    shipped,
+)
 from sanlite.model.kinds import load
 from sanlite.pipeline.checks import check_model
 from sanlite.pipeline.shape import SHAPE, read_shape

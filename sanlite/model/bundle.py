@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,7 @@ FLOAT_GRAPH = "model.onnx"
 INT8_GRAPH = "model.int8.onnx"
 RANGES = "ranges.json"
 AGGREGATE_GRAPH = "aggregate.onnx"  # only in bundles with generators
-OWN_FINDER = "built-finder"  # in a built folder: the bundle of the finder that its engine was made from
+OWN_FINDER = "built-finder"  # in a model's folder: the finder that it was built or trained with
 LAYERS = "layers.npz"  # what the native backend runs
 
 _PACKAGE = Path(__file__).parents[1]
@@ -76,14 +77,6 @@ class Bundle:
         raise BundleError(f"{self.folder} holds a model of kind {self.kind!r}, which {fault}")
 
     @property
-    def finder_name(self) -> StrPath:
-        """The finder that it was trained with: the folder of that name beside it, or a shipped one."""
-        name = self.meta.get("finder")
-        if name is None:
-            return "finder"
-        return self.folder.parent / name if (self.folder.parent / name / META).is_file() else name
-
-    @property
     def digest(self) -> str:
         """Names these very weights and settings, wherever the folder lies."""
         # The layer list follows from the other files, so gaining one keeps a model's journals and engines.
@@ -136,7 +129,7 @@ def open_bundle(model: StrPath) -> Bundle:
 
 
 def open_finder(finder: StrPath | None, model: StrPath) -> Bundle:
-    """The finder that was asked for, else the one that `sanlite build` put in the model, else its own."""
+    """The finder that was asked for, else the one in the model's folder, else the one that it names."""
     if finder is None:
         folder = _folder(model)
         if (folder / OWN_FINDER).is_dir():
@@ -144,7 +137,7 @@ def open_finder(finder: StrPath | None, model: StrPath) -> Bundle:
         elif (folder / "finder.engine").exists():
             finder = FIRST_FINDER
         else:
-            finder = open_bundle(model).finder_name
+            finder = open_bundle(model).meta.get("finder", "finder")
     bundle = open_bundle(finder)
     _ = bundle.finder  # refuses another kind
     return bundle
@@ -166,3 +159,11 @@ def write_meta(folder: Path, meta: Mapping[str, Any]) -> None:
         temporary.write_text(
             json.dumps({"format_version": FORMAT_VERSION, **meta, "files": files}, indent=1) + "\n"
         )
+
+
+def copy_bundle(bundle: Bundle, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name in bundle.files:
+        (folder / Path(name).name).write_bytes(bundle.read(name))
+    for path in (bundle.folder / META, *bundle.folder.glob("*.md")):
+        shutil.copyfile(path, folder / path.name)

@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sanlite.analysis.readout import READOUT
 from sanlite.errors import InputError
 from sanlite.evaluation.metrics import face_sizes, nme
-from sanlite.model.bundle import Bundle
+from sanlite.model.bundle import DEFAULT_MODEL, MODELS, OWN_FINDER, Bundle, copy_bundle, open_finder
 from sanlite.nets.load import build_san, load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.pipeline.shape import SHAPE, ShapeModel
@@ -341,6 +342,12 @@ class LandmarkTask(Task):
             {"weight": 0.5, "threshold": 0.5} if self.options.scenes and self.net.face is not None else None
         )
 
+    def _finder(self) -> Bundle:
+        """The one that the face head has learnt to judge: the recipe's, its start's, or the default."""
+        if self.options.finder:
+            return open_named(self.options.finder, self.out, "finder")
+        return open_finder(None, open_named(self.recipe.start or DEFAULT_MODEL, self.out, "san").folder)
+
     def write(self, folder: Path) -> None:
         options = self.options
         meta = {
@@ -350,9 +357,14 @@ class LandmarkTask(Task):
             "decode": self._decode_rule(),
             "rejection": self._rejection(),
         }
-        if options.finder:  # a shipped one, or one that lies beside this run
-            meta["finder"] = Path(options.finder).name
-        (folder / SHAPE).unlink(missing_ok=True)  # an earlier run's is of another network
+        finder = self._finder()
+        if finder.folder.parent == MODELS:
+            meta["finder"] = finder.folder.name
+        else:  # the model then works wherever its folder goes
+            meta["finder"] = finder.name
+            copy_bundle(finder, folder / OWN_FINDER)
+        for stale in (SHAPE, READOUT):  # an earlier run's are of another network
+            (folder / stale).unlink(missing_ok=True)
         if self.shape_rows:
             write_if_better(folder, self._shape(self.shape_rows), partial(self.validate, self.net))
         self.save(folder, "san", meta)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -12,8 +13,8 @@ from sanlite.train.recipe import Recipe
 RESEARCH = "Non-commercial research only, like the data that it was trained on."
 
 
-def provenance(recipe: Recipe, start: Bundle | None) -> dict[str, Any]:
-    """Fields of model.json. A fine-tune keeps its start's finder, and its licence unless the data forbids."""
+def provenance(recipe: Recipe, start: Bundle | None, used: Sequence[Bundle] = ()) -> dict[str, Any]:
+    """Fields of model.json. A fine-tune keeps its start's licence, if its data and `used` models allow."""
     inherited = start.meta if start else {}
     licences = inherited.get("training", {}).get("licences", {}) | recipe.licences
     training = {
@@ -23,9 +24,9 @@ def provenance(recipe: Recipe, start: Bundle | None) -> dict[str, Any]:
         "licences": licences,
         "recipe": {key: value for key, value in dataclasses.asdict(recipe).items() if key != "own"},
     }
-    forbidden = any("non-commercial" in terms.lower() for terms in licences.values())
-    fields = {"training": training, "licence": RESEARCH if forbidden else inherited.get("licence", RESEARCH)}
-    return fields | ({"finder": inherited["finder"]} if "finder" in inherited else {})
+    terms = [*licences.values(), *(str(model.meta.get("licence")) for model in used)]
+    forbidden = any("non-commercial" in one.lower() for one in terms)
+    return {"training": training, "licence": RESEARCH if forbidden else inherited.get("licence", RESEARCH)}
 
 
 def _commit() -> str:

@@ -91,5 +91,7 @@ class Task(nn.Module):
         """Write the weights, with what every model.json records, `meta`, and the recipe's own fields."""
         recipe = self.recipe
         common = {"name": recipe.name, "kind": kind, "architecture": recipe.model}
-        common |= provenance(recipe, open_named(recipe.start, self.out, kind) if recipe.start else None)
+        names = filter(None, (recipe.options.get(key) for key in ("finder", "generators")))
+        used = [open_named(name, self.out, "finder", "generators", "san") for name in names]
+        common |= provenance(recipe, open_named(recipe.start, self.out, kind) if recipe.start else None, used)
         save_net(self.net, merged({**common, **meta}, recipe.bundle), folder)

@@ -89,8 +89,8 @@ def test_a_box_that_cuts_off_the_jaw_still_gives_all_of_it(tiny, portrait, uprig
 @pytest.mark.parametrize("model, gap", [("san", 0.08), ("san-tiny", 0.12)])
 def test_the_finders_boxes_cost_little_on_hard_faces(data, model, gap):
     faces, detector = read_annotations(data / "validation"), Detector(model, device="cpu", threads=1)
-    given, found = (evaluate(detector, faces, boxes).summary()["nme"] for boxes in ("tight", "finder"))
-    assert found - given < gap
+    given, found = (evaluate(detector, faces, boxes).errors for boxes in ("tight", "finder"))
+    assert (found - given)[np.isfinite(found)].mean() < gap
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """What `sanlite build` writes: the model's bundle, unchanged, with its engine and the finder's beside it."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -15,7 +14,7 @@ from sanlite.backends.tensorrt.library import Library, log, open_library
 from sanlite.backends.tensorrt.specs import HEATMAPS, EngineSpec
 from sanlite.errors import BackendError, InputError
 from sanlite.files import atomic_folder
-from sanlite.model.bundle import META, OWN_FINDER, Bundle, open_bundle
+from sanlite.model.bundle import META, OWN_FINDER, Bundle, copy_bundle, open_bundle
 from sanlite.model.kinds import load
 
 
@@ -63,14 +62,6 @@ def _self_check(folder: Path, finder: Bundle, index: int, precision: str) -> dic
         backend = open_gpu(built, finder, "tensorrt", index, precision, Path(scratch))
         backend.close()
     return backend.self_check
-
-
-def copy_bundle(bundle: Bundle, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for name in bundle.files:
-        (folder / Path(name).name).write_bytes(bundle.read(name))
-    for path in (bundle.folder / META, *bundle.folder.glob("*.md")):
-        shutil.copyfile(path, folder / path.name)
 
 
 def _open_target(stack: ExitStack, library: Library, index: int | None) -> Device | None:
