@@ -27,7 +27,7 @@ LAYERS = [
     {"analysis", "export.graphs", "formats", "nets"},
     {"model"},
     {"faces", "image"},
-    {"assets", "files", "geometry", "schemes"},
+    {"assets", "files", "geometry", "schemes", "signals"},
     {"errors"},
     {"install"},
 ]

@@ -7,11 +7,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import parser, save, table
+from benchmarks.common import MODELS, parser, save, table
 from benchmarks.peers import accuracy, footprint, plot, speed
 from benchmarks.peers.contestants import PEERS
 from sanlite.backends.machine import hardware
-from sanlite.model.bundle import shipped
 
 
 def main() -> None:
@@ -22,7 +21,7 @@ def main() -> None:
         metavar="PYTHON",
         help="the interpreter that has mediapipe and dlib (default: $SANLITE_PEERS)",
     )
-    options.add_argument("--models", nargs="+", default=[name for name in shipped() if name != "finder"])
+    options.add_argument("--models", nargs="+", default=[*MODELS, "agents"])
     options.add_argument("--rounds", type=int, default=6, help="turns that each contestant takes at each job")
     given = options.parse_args()
     if not given.peers or not shutil.which(given.peers):

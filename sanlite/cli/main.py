@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from sanlite import __version__, install
-from sanlite.cli.signals import stop_by_exception
 from sanlite.errors import SanliteError, redact
+from sanlite.signals import stop_by_exception
 
 # The summaries stand here so that --help imports no command, and so neither torch nor a GPU runtime.
 COMMANDS = {

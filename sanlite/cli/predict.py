@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from sanlite.cli.options import detector_options, values_options
-from sanlite.cli.signals import exit_status
 from sanlite.jobs.job import run_job
 from sanlite.jobs.labeller import Request
 from sanlite.jobs.outputs import FORMATS, Output
+from sanlite.signals import exit_status
 
 
 def _indices(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:

@@ -19,10 +19,10 @@ import sanlite
 from sanlite.analysis.draw import draw
 from sanlite.analysis.events import Events
 from sanlite.cli.options import claim_output, detector_options, values_options, width_and_height
-from sanlite.cli.signals import Stopped, on_stop
 from sanlite.detector import Detector
 from sanlite.errors import InputError, SanliteError, redact
 from sanlite.files import claim
+from sanlite.signals import Stopped, on_stop
 from sanlite.tracking.region import check_region
 from sanlite.tracking.results import EVENTS_HEADER, Csv, JsonLines, event_lines
 from sanlite.tracking.tables import Job, table_of_one

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import islice
 
@@ -17,6 +17,7 @@ from sanlite.detector import Detector
 from sanlite.errors import BackendError
 from sanlite.jobs.inputs import ImageTask
 from sanlite.jobs.labeller import ImageOutcome, Request, label
+from sanlite.signals import held_back
 
 # Decoding and the networks release the GIL, but the steps between them do not, so more than a few threads
 # only wait. A long job on many cores therefore uses processes, despite their start-up time and memory.
@@ -73,13 +74,25 @@ def _in_order(
     running: deque[Future[list[ImageOutcome]]] = deque()
     try:
         for chunk in chunks:
-            running.append(pool.submit(work, chunk))
-            while running and (len(running) >= ahead or running[0].done()):
-                yield from running.popleft().result()
+            with held_back():
+                running.append(pool.submit(work, chunk))
+            while running and (len(running) >= ahead or _is_done(running[0], 0)):
+                yield from _result(running.popleft())
         while running:
-            yield from running.popleft().result()
+            yield from _result(running.popleft())
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _is_done(future: Future[list[ImageOutcome]], seconds: float) -> bool:
+    with held_back():
+        return bool(wait([future], seconds).done)
+
+
+def _result(future: Future[list[ImageOutcome]]) -> list[ImageOutcome]:
+    while not _is_done(future, 0.2):
+        pass
+    return future.result()
 
 
 def _label_all(detector: Detector, request: Request, tasks: list[ImageTask]) -> list[ImageOutcome]:

@@ -32,6 +32,7 @@ class Constants(NamedTuple):
     # `max_zoom` allows, the new crop would nearly always be too large, and cost a third pass.
     growth: float = 0.1
     guess_zoom: float = 1.05  # a crop is this much wider where the finder or the last frame has placed it
+    guess_drop: float = 0.01  # and this much lower, in the box's height, where the finder has: jaws hang low
     second_pass_margin: float = 1.0  # how far below the threshold, as a logit, a face still gets one
     blend_sharpness: float = 20.0  # a pass whose mean score is higher by 0.1 counts e^2 times as much
     least_fit: float = 1 / 3  # of the first box: points that huddle together must not shrink the crop further

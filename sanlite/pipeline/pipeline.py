@@ -109,7 +109,8 @@ class Pipeline:
         if part:
             corner = np.array([[0, 0, x0], [0, 0, y0]], np.float32)
             views = tuple(view._replace(affine=view.affine + corner) for view in views)
-        shift, scale = self.finder.landmark_shift, self.finder.landmark_scale * CONSTANTS.guess_zoom
+        shift = self.finder.landmark_shift + CONSTANTS.guess_drop
+        scale = self.finder.landmark_scale * CONSTANTS.guess_zoom
         turns: dict[int, list[Candidate]] = {}
         try:
             seen = self.live_backend().peaks(frame, views, self._floor)

@@ -43,7 +43,7 @@ def test_a_job_that_writes_a_file_needs_no_stream(portrait_path, tmp_path):
 @pytest.mark.parametrize(
     "url", ["rtsp://me:SECRET@camera/live", "http://camera/?token=SECRET", "me:SECRET@camera"]
 )
-@pytest.mark.parametrize("words", ["{}", "track a.mp4 {}", "track a.mp4 --threads {}", "demo --backend={}"])
+@pytest.mark.parametrize("words", ["{}", "doctor {}", "track a.mp4 --threads {}", "demo --backend={}"])
 def test_a_refused_argument_shows_no_secret(words, url):
     result = CliRunner().invoke(main, words.format(url).split())
     assert result.exit_code == 2 and "camera" in result.output and "SECRET" not in result.output

@@ -14,8 +14,8 @@ import pytest
 from click.testing import CliRunner
 
 from sanlite.cli.main import main
-from sanlite.cli.signals import stop_by_exception
 from sanlite.formats.pts import write_pts
+from sanlite.signals import stop_by_exception
 from tests.conftest import ROOT
 
 TINY = "--model san-tiny --device cpu"

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from sanlite import Detector
 from sanlite.cli.main import main
 from sanlite.export.graphs import variant
-from sanlite.model.bundle import Bundle, open_bundle, open_finder
+from sanlite.model.bundle import OWN_FINDER, Bundle, open_bundle, open_finder
 from tests.export.bundles import edited
 
 FACE = [178, 85, 272, 178]
@@ -182,8 +182,8 @@ def test_no_file_gives_the_pupils_among_the_points(tmp_path, with_readout, portr
 
 
 def test_a_model_is_exported_and_calibrated_with_its_own_finder_alone(tmp_path, portrait_path, monkeypatch):
-    finder = edited("finder", tmp_path / "own", name="own", licence="Its own.")
     model, out = edited("san-tiny", tmp_path / "model", finder="own"), tmp_path / "new" / "out"
+    finder = edited("finder", model / OWN_FINDER, name="own", licence="Its own.")
     (tmp_path / "photos").mkdir()
     shutil.copy(portrait_path, tmp_path / "photos")
     folders, read = set(), Bundle.read

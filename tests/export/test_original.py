@@ -21,7 +21,7 @@ from sanlite.export.original import import_original
 from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.nets.decode import decode
 from sanlite.nets.load import load_net
-from sanlite.pipeline.onnx.pipeline import pipeline_graph
+from sanlite.pipeline.onnx.pipeline import GraphSpec
 from tests.backends.tensorrt.real import build_widest, open_rtx
 
 pytestmark = pytest.mark.slow
@@ -194,7 +194,7 @@ def test_a_cut_off_download_is_named(tmp_path, kept):
 
 
 def test_the_papers_size_is_one_graph_too(paper, portrait):
-    graph = Session(pipeline_graph(paper, open_bundle("finder"), "fp32"), 1)
+    graph = Session(GraphSpec(paper, open_bundle("finder")).write("pipeline", "fp32"), 1)
     points, _, _, confidence = graph.run(None, {"image": portrait})
     expected = Detector(paper.folder, device="cpu", precision="fp32").predict(portrait)
     assert points.shape == (1, 68, 2) and abs(confidence - expected.confidence) < 0.01

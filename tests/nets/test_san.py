@@ -14,7 +14,7 @@ from sanlite.train.recipe import load_recipe
 )
 def test_either_stream_can_be_switched_off(streams, outputs):
     torch.manual_seed(0)
-    net = SAN({**load_recipe("san").model, "streams": streams, "landmarks": 7})
+    net = SAN({**load_recipe("san").model, "streams": streams, "landmarks": 7, "pupils": False})
     images = [torch.randn(2, 3, 64, 64, requires_grad=True) for _ in range(2)]
     maps, face_logit = net.detect(images[0], images[1] if "aggregate" in streams else None)
     maps[-1].square().sum().backward()

@@ -149,10 +149,13 @@ def test_a_result_file_is_read_whole(release, name):
     np.testing.assert_allclose([face.points for face in faces], points, atol=rounding)
 
 
-def test_a_stopped_job_resumes(copy):
-    assert "Labelled 6 images (4 from an earlier run)" in run(*JOB, "--out", "stopped.jsonl")
+def test_a_stopped_job_resumes_or_starts_again_if_the_finder_has_new_weights(copy, release):
+    upgraded = models(release)["finder"]["digest"] != open_bundle("finder").digest
+    assert ("Labelled 6 images: " if upgraded else "(4 from an earlier run)") in run(
+        *JOB, "--out", "stopped.jsonl"
+    )
     resumed, whole = lines("stopped.jsonl"), lines("labels.jsonl")
-    assert resumed[:4] == whole[:4]
+    assert (resumed[:4] != whole[:4]) == upgraded
     assert [(line["image"], len(line["faces"])) for line in resumed] == [(line["image"], 1) for line in whole]
 
 

@@ -125,7 +125,8 @@ class GraphSpec:
 
         width, height = found.size.split(2, 1)
         side = finder.landmark_scale * CONSTANTS.guess_zoom * (width * height).op("Sqrt")
-        first = Place(found.centre + height * [0, finder.landmark_shift], side * [1, 1], side * 0 + [1, 0])
+        drop = finder.landmark_shift + CONSTANTS.guess_drop
+        first = Place(found.centre + height * [0, drop], side * [1, 1], side * 0 + [1, 0])
         if self.frame:
             seen = locator.first_pass(first)
         else:

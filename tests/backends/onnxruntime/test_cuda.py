@@ -53,9 +53,10 @@ def test_with_a_stand_in_session_it_predicts_and_refuses_a_fork(monkeypatch, por
     asked = []
 
     class StandInSession(onnxruntime.InferenceSession):
-        def __init__(self, graph, options, providers, enable_fallback):
-            asked.append((providers[0][1]["device_id"], providers[0][1]["use_tf32"], enable_fallback))
-            super().__init__(graph, options, providers=["CPUExecutionProvider"])
+        def __init__(self, graph, options, providers, enable_fallback=None, **rest):
+            if providers != ["CPUExecutionProvider"]:  # folding a graph takes a session too
+                asked.append((providers[0][1]["device_id"], providers[0][1]["use_tf32"], enable_fallback))
+            super().__init__(graph, options, providers=["CPUExecutionProvider"], **rest)
 
         def get_providers(self):
             return [cuda.PROVIDER, "CPUExecutionProvider"]

@@ -35,6 +35,18 @@ def on_stop(handler: Callable[[int], None]) -> Iterator[None]:
 
 
 @contextmanager
+def held_back() -> Iterator[None]:
+    """Deliver a stop only afterwards. Raised inside a thread pool's own code, it can leave a lock held."""
+    caught: list[int] = []
+    try:
+        with on_stop(caught.append):
+            yield
+    finally:
+        for number in caught:
+            signal.raise_signal(number)
+
+
+@contextmanager
 def stop_by_exception() -> Iterator[None]:
     """Turn the first SIGTERM or SIGHUP into `Stopped`, and that into the shell's usual status."""
     ctrl_c, stopping = signal.getsignal(signal.SIGINT), False
