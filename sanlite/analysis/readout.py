@@ -8,9 +8,8 @@ import numpy as np
 
 from sanlite.errors import BundleError, InputError
 from sanlite.faces import Faces
-from sanlite.model.bundle import MODELS, Bundle, open_bundle
+from sanlite.model.bundle import MODELS, READOUT, Bundle, open_bundle
 
-READOUT = "readout.npz"
 LAYERS = 3
 GAZE = slice(0, 2)  # of the network's outputs; depth and expressions follow
 
@@ -77,15 +76,16 @@ def read_readout(bundle: Bundle) -> Readout:
     return readout
 
 
-_READ: dict[str, Readout] = {}  # by the bundle's digest. Faces hold only its name, so that they pickle small.
+_READ: dict[str, Readout] = {}  # by its file's checksum. Faces hold only its name, so that they pickle small.
 
 
 def register_readout(bundle: Bundle) -> tuple[str, str] | None:
     """What the `readout` of this bundle's `Faces` should be. The folder is not needed afterwards."""
     if not bundle.has(READOUT):
         return None
-    _READ[bundle.digest] = read_readout(bundle)
-    return bundle.folder.name if bundle.folder.parent == MODELS else str(bundle.folder), bundle.digest
+    checksum = bundle.files[READOUT]
+    _READ[checksum] = read_readout(bundle)
+    return bundle.folder.name if bundle.folder.parent == MODELS else str(bundle.folder), checksum
 
 
 def readout_of(faces: Faces) -> Readout:
@@ -94,7 +94,7 @@ def readout_of(faces: Faces) -> Readout:
             "gaze, depth and expressions need a readout, and these faces have none; predict all the landmarks"
             " with a model that has one, such as san"
         )
-    model, digest = faces.readout
-    if digest not in _READ:  # they were pickled by another process
-        _READ[digest] = read_readout(open_bundle(model))
-    return _READ[digest]
+    model, checksum = faces.readout
+    if checksum not in _READ:  # they were pickled by another process
+        _READ[checksum] = read_readout(open_bundle(model))
+    return _READ[checksum]

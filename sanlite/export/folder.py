@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sanlite.analysis.readout import READOUT, read_readout
+from sanlite.analysis.readout import read_readout
 from sanlite.backends.tensorrt.cache import read_record
 from sanlite.errors import InputError, require
 from sanlite.export import graphs
@@ -19,6 +19,7 @@ from sanlite.model.bundle import (
     META,
     MODELS,
     OWN_FINDER,
+    READOUT,
     Bundle,
     copy_bundle,
     open_bundle,

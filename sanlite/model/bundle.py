@@ -23,6 +23,7 @@ RANGES = "ranges.json"
 AGGREGATE_GRAPH = "aggregate.onnx"  # only in bundles with generators
 OWN_FINDER = "built-finder"  # in a model's folder: the finder that it was built or trained with
 LAYERS = "layers.npz"  # what the native backend runs
+READOUT = "readout.npz"
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the models inside the package; a checkout keeps them beside it.
@@ -79,8 +80,8 @@ class Bundle:
     @property
     def digest(self) -> str:
         """Names these very weights and settings, wherever the folder lies."""
-        # The layer list follows from the other files, so gaining one keeps a model's journals and engines.
-        files = {name: checksum for name, checksum in self.files.items() if name != LAYERS}
+        # These two follow from the weights, so gaining one keeps a model's journals and engines.
+        files = {name: checksum for name, checksum in self.files.items() if name not in (LAYERS, READOUT)}
         return hashlib.sha256(json.dumps({**self.meta, "files": files}, sort_keys=True).encode()).hexdigest()
 
     def has(self, name: str) -> bool:

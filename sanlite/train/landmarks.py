@@ -12,10 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanlite.analysis.readout import READOUT
 from sanlite.errors import InputError
 from sanlite.evaluation.metrics import face_sizes, nme
-from sanlite.model.bundle import DEFAULT_MODEL, MODELS, OWN_FINDER, Bundle, copy_bundle, open_finder
+from sanlite.model.bundle import DEFAULT_MODEL, MODELS, OWN_FINDER, READOUT, Bundle, copy_bundle, open_finder
 from sanlite.nets.load import build_san, load_generators, load_net, read_weights
 from sanlite.nets.san import SAN
 from sanlite.pipeline.shape import SHAPE, ShapeModel

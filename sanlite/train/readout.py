@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from sanlite.analysis.mean_face import mean_face
-from sanlite.analysis.readout import GAZE, READOUT, upright
+from sanlite.analysis.readout import GAZE, upright
 from sanlite.detector import Detector
 from sanlite.errors import InputError
 from sanlite.files import StrPath, atomic
 from sanlite.geometry import tight_boxes
-from sanlite.model.bundle import open_bundle, write_meta
+from sanlite.model.bundle import READOUT, open_bundle, write_meta
 from sanlite.schemes import IBUG68, WFLW98, Scheme
 from sanlite.train.mean_face import face_forward, training_labels
 

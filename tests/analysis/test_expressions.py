@@ -10,8 +10,7 @@ import pytest
 from sanlite import BundleError, Detector, Faces, InputError, draw, expressions, gaze, points_3d
 from sanlite.analysis import readout
 from sanlite.analysis.events import Events
-from sanlite.analysis.readout import READOUT
-from sanlite.model.bundle import open_bundle, shipped, write_meta
+from sanlite.model.bundle import READOUT, open_bundle, write_meta
 from tests.analysis.heads import NAMES, constant_readout, posed, read_face
 
 
@@ -110,14 +109,15 @@ def test_a_look_away_goes_by_the_eyes_and_to_the_side(head, look, kinds):
 
 @pytest.mark.parametrize("model", ["san", "san-tiny", "san-open"])
 def test_the_portrait_smiles_at_the_camera_also_in_a_mirror(model, portrait):
-    if model not in shipped() or not open_bundle(model).has(READOUT):
-        pytest.skip(f"{model} is not shipped with a readout")
     with Detector(model) as detector:
         plain, mirrored = (detector.predict(portrait[:, ::step])[0] for step in (1, -1))
     read, other, depth = expressions(plain), expressions(mirrored), points_3d(plain)[0, :, 2]
-    assert read["mouthSmileLeft"] > 0.6 > read["eyeBlinkLeft"] and np.abs(gaze(plain)).max() < 15
+    assert read["mouthSmileLeft"] > 0.6 > read["eyeBlinkLeft"]
     assert depth.argmin() in (29, 30) and depth[[0, 16]].min() > depth[[36, 45]].max()
-    assert gaze(mirrored) * (-1, 1) == pytest.approx(gaze(plain), abs=7)
+    assert (plain.pupils is None) == (model == "san-tiny")
+    if plain.pupils is not None:
+        assert np.abs(gaze(plain)).max() < 15
+        assert gaze(mirrored) * (-1, 1) == pytest.approx(gaze(plain), abs=7)
     for name in (name for name in read if name.endswith("Left")):
         assert other[name.replace("Left", "Right")] == pytest.approx(read[name], abs=0.25), name
 

@@ -5,8 +5,8 @@ import shutil
 
 import numpy as np
 
-from sanlite.analysis.readout import GAZE, READOUT
-from sanlite.model.bundle import open_bundle, write_meta
+from sanlite.analysis.readout import GAZE
+from sanlite.model.bundle import READOUT, open_bundle, write_meta
 from sanlite.schemes import CUSTOM, IBUG68
 
 EXTRAS = ("expressions", "depth", "gaze", "pupils")

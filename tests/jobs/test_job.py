@@ -228,11 +228,18 @@ def predict(*words):
     return CliRunner().invoke(main, ["predict", "--model", "san-tiny", "--device", "cpu", *map(str, words)])
 
 
-def test_further_values_go_into_json_lines_and_after_a_csvs_columns(tiny):
+def test_further_values_go_into_json_lines_and_after_a_csvs_columns():
     cv2.imwrite("photos/none.png", np.zeros((9, 9), np.uint8))
-    faces, camera = tiny.predict("photos/0.jpg"), camera_matrix(400, 300, 40)
-    extras = ["readings", "position", *["pupils", "gaze", "expressions", "depth"] * bool(faces.readout)]
-    words = [PHOTOS, "--field-of-view", 40, *(f"--with={name}" for name in [*extras, "scores"])]
+    faces, camera = Detector("san-open", device="cpu").predict("photos/0.jpg"), camera_matrix(400, 300, 40)
+    extras = ["readings", "position", "pupils", "gaze", "expressions", "depth"]
+    words = [
+        PHOTOS,
+        "--model",
+        "san-open",
+        "--field-of-view",
+        40,
+        *(f"--with={name}" for name in [*extras, "scores"]),
+    ]
     assert predict(*words, "--out", OUT).exit_code == predict(*words, "--out", "a.csv").exit_code == 0
     assert json.loads(OUT.read_text().splitlines()[0])["faces"] == to_dicts(faces, *extras, camera=camera)
     header, first, *_, faceless = csv.reader(Path("a.csv").read_text("utf-8-sig").splitlines())

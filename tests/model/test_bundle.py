@@ -13,11 +13,12 @@ def folder(tmp_path):
 
 
 def test_shipped_bundles_are_whole_have_cards_and_fit_the_budget():
-    assert shipped() == ["agents", "finder", "san", "san-tiny"]
+    assert shipped() == ["agents", "finder", "finder-open", "san", "san-open", "san-tiny"]
     for bundle in map(open_bundle, shipped()):
         assert all(bundle.read(name) for name in bundle.meta["files"])
-        assert "non-commercial research" in (bundle.folder / "README.md").read_text().lower()
-    assert sum(path.stat().st_size for path in MODELS.rglob("*") if path.is_file()) < 36e6
+        terms = "apache license 2.0" if bundle.name.endswith("-open") else "non-commercial research"
+        assert terms in (bundle.folder / "README.md").read_text().lower()
+    assert sum(path.stat().st_size for path in MODELS.rglob("*") if path.is_file()) < 44e6
 
 
 def test_a_copy_with_other_files_beside_it_is_the_same_model(folder):

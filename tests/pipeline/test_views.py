@@ -76,7 +76,8 @@ def test_each_quarter_turn_maps_back_to_the_frame():
     found = found_in((480, 640), [(100, 200, 164, 264)], any_rotation=True)
     np.testing.assert_allclose([one.box for one in found], [(99.5, 199.5, 163.5, 263.5)] * 4, atol=0.01)
     # The landmarks lie below the box's centre, for a face that is upright in that view.
-    centres = [(131.5, 247.5), (115.5, 231.5), (131.5, 215.5), (147.5, 231.5)]
+    down = 16 + 64 * CONSTANTS.guess_drop
+    centres = [(131.5, 231.5 + down), (131.5 - down, 231.5), (131.5, 231.5 - down), (131.5 + down, 231.5)]
     expected = [
         (x, y, 32 * CONSTANTS.guess_zoom, 32 * CONSTANTS.guess_zoom, turn * math.pi / 2)
         for turn, (x, y) in enumerate(centres)

@@ -18,7 +18,7 @@ from sanlite.assets import PORTRAIT
 from sanlite.image import load_image, read_image
 
 FOLDER = Path(__file__).parent
-MODELS = ("san", "san-tiny", "agents")
+MODELS = ("san", "san-tiny", "san-open", "agents")
 EXACT = {"backend": "onnxruntime", "precision": "fp32"}
 NOSE = np.array([225, 125])  # in the portrait
 

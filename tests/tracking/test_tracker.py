@@ -45,7 +45,9 @@ def scene(portrait):
 def variant(folder, change):
     """The tiny model's network under a changed description."""
     bundle = open_bundle("san-tiny")
-    shutil.copytree(bundle.folder, folder, ignore=shutil.ignore_patterns("shape.npy", "layers.npz"))
+    shutil.copytree(
+        bundle.folder, folder, ignore=shutil.ignore_patterns("shape.npy", "layers.npz", "readout.npz")
+    )
     write_meta(folder, copy.deepcopy(bundle.meta) | change)
     return Detector(folder, device="cpu", threads=1)
 

@@ -14,12 +14,12 @@ import numpy as np
 from sanlite.analysis.expressions import PUPIL_SHOWS
 from sanlite.analysis.measures import eye_openings
 from sanlite.analysis.readings import MIN_SCORE
-from sanlite.analysis.readout import GAZE, READOUT, Readout, read_readout
+from sanlite.analysis.readout import GAZE, Readout, read_readout
 from sanlite.errors import InputError
 from sanlite.export.graphs import variant
 from sanlite.export.graphs.edit import Graph, describe
 from sanlite.export.graphs.tensor import Tensor, concat, hypot
-from sanlite.model.bundle import Bundle
+from sanlite.model.bundle import READOUT, Bundle
 from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.onnx.finding import Candidates, find, masked, suppress
 from sanlite.pipeline.onnx.locating import Locator, Place, Seen, times_i

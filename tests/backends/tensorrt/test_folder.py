@@ -101,7 +101,8 @@ def test_programs_get_no_pupils_unasked_and_the_detector_still_does(standin, tmp
     wanted = Detector(bundle.folder, device="cpu", precision="fp32", threads=1).predict(portrait)
     with Detector(out, cache_dir=tmp_path / "cache") as detector:
         assert detector.backend.name == "tensorrt" and len(world.builds) == 5
-        np.testing.assert_allclose(detector.predict(portrait).pupils, wanted.pupils, atol=0.3)
+        # The two samplers round differently, which can move a peak by one step of the decode.
+        np.testing.assert_allclose(detector.predict(portrait).pupils, wanted.pupils, atol=0.5)
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ def test_every_variant_gives_pytorchs_points(name, crops):
         points, scores, face_logit = run(variant(bundle, precision, target=target), crops)
         assert np.linalg.norm(points - truth, axis=2).mean() < pixels
         assert np.abs(scores - true_scores).mean() < 0.02
-        np.testing.assert_allclose(face_logit, logit, atol=0.7)
+        np.testing.assert_allclose(face_logit, logit, rtol=0.05)
 
 
 @pytest.mark.slow
