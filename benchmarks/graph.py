@@ -48,10 +48,15 @@ class Follower:
         return self.faces
 
 
+def as_array(image: Any) -> np.ndarray:
+    """`evaluate` passes a photo that is not decoded yet."""
+    return image if isinstance(image, np.ndarray) else read_image(image)
+
+
 def contestants(model: str) -> dict[str, Predict]:
     def graph(precision: str, target: str) -> Predict:
         session = open_graph(model, "pipeline", precision, target)
-        return lambda image: Faces(*session.run(None, {"image": image}))
+        return lambda image: Faces(*session.run(None, {"image": as_array(image)}))
 
     return {
         REFERENCE: Detector(model, "onnxruntime", "cpu", "fp32", threads=1).predict,

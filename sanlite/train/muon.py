@@ -25,7 +25,7 @@ class Muon(torch.optim.AdamW):
     """Muon for the kernels that span several pixels, and AdamW for the rest."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for kernel in group["params"]:
                 if kernel.grad is None or kernel.dim() != 4 or kernel.shape[2] == 1:
