@@ -72,13 +72,13 @@ class ShapeModel:
 
     def __init__(self, matrix: np.ndarray) -> None:
         self.matrix = matrix
-        # With a third axis, `dot` goes row by row. For a whole matrix, BLAS would wake its threads.
-        self._rows = np.ascontiguousarray(matrix[..., None], np.complex64)
+        # A stack of single rows. For a whole matrix, BLAS would wake its threads.
+        self._rows = np.ascontiguousarray(matrix[:, None], np.complex64)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Corrected float32 (N, K, 2) points. A face's result does not depend on the others."""
-        corrected: np.ndarray = as_complex(points).dot(self._rows)
-        return corrected.view(np.float32)
+        corrected: np.ndarray = self._rows @ as_complex(points)[:, None, :, None]
+        return corrected[..., 0].view(np.float32)
 
 
 def as_complex(points: np.ndarray) -> np.ndarray:
