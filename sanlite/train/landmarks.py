@@ -357,10 +357,8 @@ class LandmarkTask(Task):
             "rejection": self._rejection(),
         }
         finder = self._finder()
-        if finder.folder.parent == MODELS:
-            meta["finder"] = finder.folder.name
-        else:  # the model then works wherever its folder goes
-            meta["finder"] = finder.name
+        meta["finder"] = finder.name
+        if finder.folder.parent != MODELS:  # so that the model works wherever its folder goes
             copy_bundle(finder, folder / OWN_FINDER)
         for stale in (SHAPE, READOUT):  # an earlier run's are of another network
             (folder / stale).unlink(missing_ok=True)
