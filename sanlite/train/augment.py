@@ -42,6 +42,7 @@ class Augment:
     cut: Share = 0.0  # cut out tightly
     surround: Share = 0.0  # given something other than black beyond the picture or the cut
     sunglasses: Share = 0.0
+    glasses: Share = 0.0  # clear ones, or any frame would pass for sunglasses
     masks: Share = 0.0
     sharpen: Share = 0.0
     bend: Share = 0.0  # warped into a face of another shape
@@ -146,11 +147,14 @@ def draw_batch(
         dark = torch.zeros_like(flips)
         if settings.sunglasses:
             dark = covers.has_dark_glasses(images, points, donors.eyes)
-            some = pick(images, settings.sunglasses)
-            labelled = visible[some, donors.eyes[0].first]
-            painted = covers.add_sunglasses(images[some], points[some], donors.eyes, examples.bank)
-            images[some] = torch.where(labelled[:, None, None, None], painted, images[some])
-            dark[some] = labelled
+        for share, opaque in ((settings.glasses, False), (settings.sunglasses, True)):
+            if share:
+                some = pick(images, share)
+                labelled = visible[some, donors.eyes[0].first]
+                painted = covers.add_glasses(images[some], points[some], donors.eyes, examples.bank, opaque)
+                images[some] = torch.where(labelled[:, None, None, None], painted, images[some])
+                if opaque:
+                    dark[some] = labelled
         hidden = hidden_points(points, dark, donors.eyes)
     if settings.masks:
         some = pick(images, settings.masks)

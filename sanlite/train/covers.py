@@ -1,4 +1,4 @@
-"""What may hide part of a face or stand round it: occluders, masks, dark glasses, and other pictures."""
+"""What may hide part of a face or stand round it: occluders, masks, glasses, and other pictures."""
 
 import math
 
@@ -87,8 +87,8 @@ def add_masks(images: Tensor, to_face: Tensor, points: Tensor, bank: Bank) -> tu
     return torch.where(mask, cloth, images), inside(points)
 
 
-def add_sunglasses(images: Tensor, points: Tensor, eyes: list[Eye], bank: Bank) -> Tensor:
-    """Paint two opaque lenses, with a rim, a bar between them, and a reflection."""
+def add_glasses(images: Tensor, points: Tensor, eyes: list[Eye], bank: Bank, dark: bool) -> Tensor:
+    """Paint two lenses, opaque or clear, with a rim, a bar between them, and a reflection."""
     count, size = len(images), images.shape[3]
     grid, width = pixel_grid(size, images.device), per_picture(0.85, 1.2, images)
     height, drop = width * per_picture(0.55, 0.85, images), per_picture(0.0, 0.25, images)
@@ -96,7 +96,9 @@ def add_sunglasses(images: Tensor, points: Tensor, eyes: list[Eye], bank: Bank) 
     reflection = (
         textures(bank, images) * per_picture(-3.5, -0.4, images).exp() * per_picture(0.5, 1, images, 3)
     )
-    lens = reflection + per_picture(0, 0.1, images) + images * per_picture(-0.1, 0.07, images).clamp(min=0)
+    veil = per_picture(0, 0.1, images)
+    through = per_picture(-0.1, 0.07, images).clamp(min=0) if dark else per_picture(0.65, 1, images)
+    lens = reflection + veil + images * through
     frame = per_picture(0, 1, images).pow(3) * per_picture(0.6, 1, images, 3)
     for inward, own in zip((1, -1), eye_frames(points, eyes, 1), strict=True):
         x, y = to_crop(own, grid).view(count, 1, size, size, 2).unbind(4)

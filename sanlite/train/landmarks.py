@@ -201,9 +201,8 @@ class LandmarkTask(Task):
         self.rows = self.examples.sampler(phase.mix)
         for_shape = self.options.augment | self.options.shape_augment
         self.shape_augment = read_augment(for_shape, self.recipe.name, self.scheme)
-        self.eyes = (
-            eyes_of(self.scheme) if self.options.lids or self.augment.swap or self.augment.sunglasses else []
-        )
+        painted = self.augment.swap or self.augment.sunglasses or self.augment.glasses
+        self.eyes = eyes_of(self.scheme) if self.options.lids or painted else []
         self.donors = Donors(self.examples.sampler(self.options.donors or phase.mix), self.eyes)
         for layer in self.net.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):

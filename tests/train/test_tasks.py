@@ -50,7 +50,7 @@ def test_a_step_reaches_every_weight_and_never_the_host(kind, toy_data, toy_reci
             "start=san-tiny",
             "model={}",
             "options.lids=1",
-            "options.augment={swap=0.5,cut=0.5,surround=0.5,sunglasses=0.5,masks=0.5,sharpen=0.5,dim=0.2,flat=0.2,tones=0.2}",
+            "options.augment={swap=0.5,cut=0.5,surround=0.5,sunglasses=0.5,glasses=0.5,masks=0.5,sharpen=0.5,dim=0.2,flat=0.2,tones=0.2}",
         ],
         "teacher": [TEACHER, "model.face_head=false"],
         "squared": ["options.loss=squared", "model.face_head=false"],
