@@ -61,7 +61,7 @@ def failure_rate(errors: np.ndarray, limit: float = FAILURE) -> float:
 
 def box_sizes(boxes: np.ndarray) -> np.ndarray:
     """sqrt(width * height), and 0 for a box with no area."""
-    return np.sqrt((boxes[:, 2:] - boxes[:, :2]).clip(min=0).prod(axis=1))
+    return np.sqrt((boxes[..., 2:] - boxes[..., :2]).clip(min=0).prod(axis=-1))
 
 
 class Matches(NamedTuple):

@@ -16,7 +16,7 @@ from sanlite.files import atomic
 from sanlite.formats.wider import read_wider
 from sanlite.geometry import RotatedBox, ShapeModel, tight_boxes
 from sanlite.image import IMAGE_SUFFIXES, load_image, read_image
-from sanlite.model.bundle import FLOAT_GRAPH
+from sanlite.model.bundle import FLOAT_GRAPH, Bundle
 from sanlite.pipeline.pipeline import Pipeline
 from sanlite.train.data import Face, read_sources, with_pupils
 from sanlite.train.examples import Row, extent, load_rows
@@ -37,14 +37,13 @@ FITTED = 4000  # faces, at most, that the offset between two conventions is fitt
 @dataclass(frozen=True)
 class Options:
     teacher: str
-    keep: list[str] = field(
-        default_factory=list
-    )  # sources that keep their own labels, but for the mirror images
+    second: str = ""  # another model with the same points, which is averaged in, but for the eyes
+    keep: list[str] = field(default_factory=list)  # sources that keep their labels, but for mirror images
     scenes: str = ""  # a WIDER list whose faces become the source "scenes"
     smallest: float = 36.0  # pixels, of a face in those scenes
     least_score: Share = 0.5  # a face that had only a box is dropped below this mean score
     shut_eyes: str = ""  # a folder of pictures, each filled by a face with shut eyes: the source "shut-eyes"
-    pupils: bool = False  # also keep them, from the source or else the teacher
+    pupils: bool = False  # also keep those that the sources have
     views: _Views = 5  # of a face, and as many of its mirror image
 
 
@@ -52,8 +51,10 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
     """Write SOURCE.npz for each source that lacks one: `images`, `points` as in `Face`, `boxes` or NaN."""
     options = record(Options, recipe.options, f"{recipe.name}: options")
     teacher = open_named(options.teacher, out, "san")
-    backend = "auto" if teacher.has(FLOAT_GRAPH) and device.type == "cpu" else "torch"
-    pipeline = Detector(teacher.folder, backend, str(device), threads=torch.get_num_threads()).pipeline
+    second = open_named(options.second, out, "san") if options.second else None
+    if second and second.landmarks.scheme != teacher.landmarks.scheme:
+        raise InputError(f"{options.second}: has other landmarks than {options.teacher}")
+    count = teacher.landmarks.scheme.count
     scheme = with_pupils(teacher.landmarks.scheme) if options.pupils else teacher.landmarks.scheme
     sources = read_sources(recipe.sources, scheme.count, data, out, scheme)
     if options.scenes:
@@ -68,16 +69,18 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
         if not faces or (out / f"{name}.npz").exists():
             continue
         rows = load_rows({name: faces}, 2 * teacher.landmarks.crop.size)
-        found = [
-            _look(pipeline, row, options.views) for row in tqdm(rows, f"labelling {name}", mininterval=1)
-        ]
         points: np.ndarray = np.full((len(rows), 2, scheme.count, 2), np.nan, np.float32)
-        points[:, :, : teacher.landmarks.outputs] = np.array([both[:, : scheme.count] for both, _ in found])
+        points[:, :, :count], scores = _label(teacher, rows, options.views, device)
+        if second:
+            eyes = [index for name, own in scheme.regions.items() if name.endswith("_eye") for index in own]
+            rest = np.setdiff1d(np.arange(count), eyes)
+            theirs, _ = _label(second, rows, options.views, device)
+            points[:, :, rest] = _towards(points[:, :, rest], theirs[:, :, rest], 0.5)
         labelled = np.array([row.face.points is not None for row in rows])
         shut = np.full((len(rows), 2, 2), name == "shut-eyes")
         if labelled.any():
             own = np.array([_own_points(row.face) for row in rows if row.face.points is not None])
-            points[labelled] = _combine(own, points[labelled], teacher.landmarks.scheme.count)
+            points[labelled] = _combine(own, points[labelled], count)
         if options.shut_eyes:
             if labelled.any():
                 shut[labelled] = _shut(own, eyes_of(scheme))
@@ -92,7 +95,7 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
             )
         if name in options.keep and labelled.any():
             points[labelled, 0] = np.where(np.isnan(own[:, 0]), points[labelled, 0], own[:, 0])
-        kept = labelled | (np.array([score for _, score in found]) >= options.least_score)
+        kept = labelled | (scores >= options.least_score)
         images = np.array([Path(os.path.relpath(row.face.image, data)).as_posix() for row in rows])
         boxes = np.array([[np.nan] * 4 if row.face.box is None else row.face.box for row in rows], np.float32)
         points = np.round(points * 32) / 32  # a coarser fraction compresses, and is far below the error
@@ -107,6 +110,14 @@ def _whole_pictures(folder: Path) -> list[Face]:
     return [
         Face(image, None, None, np.array([0, 0, *read_image(image).shape[1::-1]]) - 0.5) for image in images
     ]
+
+
+def _label(model: Bundle, rows: list[Row], views: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    backend = "auto" if model.has(FLOAT_GRAPH) and device.type == "cpu" else "torch"
+    with Detector(model.folder, backend, str(device), threads=torch.get_num_threads()) as detector:
+        found = [_look(detector.pipeline, row, views) for row in tqdm(rows, rows[0].source, mininterval=1)]
+    points, scores = map(np.array, zip(*found, strict=True))
+    return points[:, :, : model.landmarks.scheme.count], scores
 
 
 def _look(pipeline: Pipeline, row: Row, views: int) -> tuple[np.ndarray, float]:
@@ -151,7 +162,12 @@ def _combine(own: np.ndarray, teachers: np.ndarray, count: int) -> np.ndarray:
         ours, theirs = combined[:, side, :count], teachers[:, side, :count]
         if len(ours) > 4 * count:  # fewer say too little of the offset
             ours = ShapeModel(fit_shape(ours[:FITTED], theirs[:FITTED]))(ours)
-        limit = FURTHEST * box_sizes(tight_boxes(ours))[:, None, None]
-        away = np.linalg.norm(theirs - ours, axis=2, keepdims=True)
-        combined[:, side, :count] = ours + TEACHERS_SHARE * (theirs - ours) * limit / np.maximum(away, limit)
+        combined[:, side, :count] = _towards(ours, theirs, TEACHERS_SHARE)
     return combined
+
+
+def _towards(ours: np.ndarray, theirs: np.ndarray, share: float) -> np.ndarray:
+    """(..., K, 2) points, moved a share of the way to others, and never far."""
+    limit = FURTHEST * box_sizes(tight_boxes(ours))[..., None, None]
+    away = np.linalg.norm(theirs - ours, axis=-1, keepdims=True)
+    return ours + share * (theirs - ours) * limit / np.maximum(away, limit)
