@@ -1,6 +1,8 @@
 import json
+import mmap
 import sys
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -74,12 +76,17 @@ def test_a_video_without_a_face_says_so_and_a_broken_image_is_not_taken_for_one(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_peak_counts_memory_that_was_freed_again(monkeypatch):
-    def peak():
-        return json.loads(run("--out", "-").stdout)["rows"][0]["peak_mb"]
+    held = []
 
-    usual = peak()
-    monkeypatch.setattr(bench, "_timed_calls", lambda *_: [float(np.ones(300 << 20, np.uint8)[0])])
-    assert peak() > usual + 250
+    def hold(*_):
+        # Mapped, since the allocator may serve an array from memory that earlier tests left resident.
+        with mmap.mmap(-1, 300 << 20) as block:
+            np.frombuffer(block, np.uint8).fill(1)
+            held.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20)
+        return [1.0]
+
+    monkeypatch.setattr(bench, "_timed_calls", hold)
+    assert json.loads(run("--out", "-").stdout)["rows"][0]["peak_mb"] > max(held) - 50
 
 
 @pytest.mark.parametrize(
