@@ -31,7 +31,8 @@ Predict = Callable[[np.ndarray], Faces]
 
 
 def open_graph(model: str, part: str, precision: str = "int8", target: str = "onnxruntime") -> Session:
-    return Session(GraphSpec(open_bundle(model), open_finder(None, model)).write(part, precision, target), 1)
+    bundle = open_bundle(model)
+    return Session(GraphSpec(bundle, open_finder(None, bundle)).write(part, precision, target), 1)
 
 
 class Follower:

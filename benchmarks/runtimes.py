@@ -87,7 +87,7 @@ def cases(model: str) -> dict[str, tuple[Inputs, np.ndarray]]:
     frames, crops = cv2.resize(image[:410], (320, 256))[None], np.stack([image[70:198, 160:288]] * 2)
     with Detector(model, "onnxruntime", "cpu", "fp32") as detector:
         points = detector.predict(image).points
-        follow = GraphSpec(detector.bundle, open_finder(None, model)).write("follow", "fp32")
+        follow = GraphSpec(detector.bundle, open_finder(None, detector.bundle)).write("follow", "fp32")
         moved = {"image": image, "previous": points + 10}  # so that it needs a second pass
         return {
             "pipeline": ({"image": image}, points),

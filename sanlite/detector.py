@@ -58,7 +58,7 @@ class Detector:
     ) -> None:
         check_settings(threads, min_face, max_faces, min_confidence)
         self.bundle = open_bundle(model)
-        finder_bundle = open_finder(finder, model)
+        finder_bundle = open_finder(finder, self.bundle)
         records = self.bundle.landmarks, finder_bundle.finder, read_shape(self.bundle)
         readout = register_readout(self.bundle)
         cache = None if cache_dir is None else Path(cache_dir).expanduser().absolute()

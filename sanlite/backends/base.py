@@ -44,6 +44,8 @@ class Backend(ABC):
     #: True where each landmark has a cost of its own. Only those asked for are then computed, and since they
     #: need not outline the face, they earn no second pass and do not move its box.
     one_pass = False
+    #: True where a small view costs only as much as its pixels, so a large frame is searched in windows.
+    sparse = False
     #: How its TensorRT engines did against the CPU; see tensorrt/selfcheck.py.
     self_check: dict[str, Any] | None = None
 

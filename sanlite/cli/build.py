@@ -39,7 +39,8 @@ def command(
     if not re.fullmatch(r"auto|cuda(:[0-9]+)?", device):
         raise InputError(f"--device is {device!r}; expected auto, cuda or cuda:N")
     index = None if device == "auto" else int(device.partition(":")[2] or 0)
-    bundle, finder_bundle, extra = check_model(open_bundle(model)), open_finder(finder, model), []
+    bundle = check_model(open_bundle(model))
+    finder_bundle, extra = open_finder(finder, bundle), []
     if options["frame"]:
         require("onnx", "onnx")
         from sanlite.export.engine import whole_engines

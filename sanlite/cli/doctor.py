@@ -43,7 +43,7 @@ def command(model: str, device: str, finder: str | None, report: Path | None, ov
     if not re.fullmatch(r"cuda(:[0-9]+)?", device):
         raise click.BadParameter("expected cuda or cuda:N", param_hint="--device")
     bundle = check_model(open_bundle(model))
-    open_finder(finder, model)
+    open_finder(finder, bundle)
     if report:
         claim_output(report, overwrite)
     machine, installed = hardware(), {**versions(), "sanlite": sanlite.__version__}

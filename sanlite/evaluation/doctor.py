@@ -92,7 +92,8 @@ def attempt_pipeline(model: str, device: str, finder: str | None) -> Outcome:
         require("onnx", "onnx")
         from sanlite.export.engine import check_built
 
-        check = check_built(open_bundle(model), open_finder(finder, model), index).get("check")
+        bundle = open_bundle(model)
+        check = check_built(bundle, open_finder(finder, bundle), index).get("check")
     except SanliteError as error:
         return refusal(error)
     if not check:

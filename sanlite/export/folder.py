@@ -134,9 +134,10 @@ def _complete(
         from sanlite.export.original import import_original
 
         import_original(Path(model), stage)
-        finder_bundle = open_finder(finder, stage)
+        finder_bundle = open_finder(finder, open_bundle(stage))
     else:
-        bundle, finder_bundle = check_model(open_bundle(model)), open_finder(finder, model)
+        bundle = check_model(open_bundle(model))
+        finder_bundle = open_finder(finder, bundle)
         if not load(bundle.landmarks.kind.needs_graphs)(bundle, calibration is not None):
             return bundle, finder_bundle
         copy_bundle(bundle, stage)

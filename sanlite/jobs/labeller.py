@@ -39,8 +39,8 @@ class Request:
     digests: dict[str, str] = field(default_factory=dict)  # of `bundles`, as the job began
 
     def bundles(self) -> dict[str, Bundle]:
-        model = self.settings.get("model", DEFAULT_MODEL)
-        return {"model": open_bundle(model), "finder": open_finder(self.settings.get("finder"), model)}
+        model = open_bundle(self.settings.get("model", DEFAULT_MODEL))
+        return {"model": model, "finder": open_finder(self.settings.get("finder"), model)}
 
     def detector(self) -> Detector:
         """A worker may start hours into a job, or on another machine, so its weights are checked."""

@@ -106,15 +106,11 @@ def shipped() -> list[str]:
     return sorted(path.parent.name for path in MODELS.glob(f"*/{META}"))
 
 
-def _folder(model: StrPath) -> Path:
-    return MODELS / model if model in shipped() else Path(model).absolute()
-
-
 def open_bundle(model: StrPath) -> Bundle:
     """Open a shipped model by name, or a folder. A name wins, so write "./san" for a folder called san."""
     if not isinstance(model, str | os.PathLike):
         raise BundleError(f"a model is a name or a folder, got {type(model).__name__}")
-    folder = _folder(model)
+    folder = MODELS / model if model in shipped() else Path(model).absolute()
     path = folder / META
     if not folder.is_dir():
         raise BundleError(f"{model}: neither a folder nor a shipped model ({', '.join(shipped())})")
@@ -129,16 +125,13 @@ def open_bundle(model: StrPath) -> Bundle:
     return bundle
 
 
-def open_finder(finder: StrPath | None, model: StrPath) -> Bundle:
+def open_finder(finder: StrPath | None, model: Bundle) -> Bundle:
     """The finder that was asked for, else the one in the model's folder, else the one that it names."""
     if finder is None:
-        folder = _folder(model)
-        if (folder / OWN_FINDER).is_dir():
-            finder = folder / OWN_FINDER
-        elif (folder / "finder.engine").exists():
-            finder = FIRST_FINDER
+        if (model.folder / OWN_FINDER).is_dir():
+            finder = model.folder / OWN_FINDER
         else:
-            finder = open_bundle(model).meta.get("finder", "finder")
+            finder = FIRST_FINDER if (model.folder / "finder.engine").exists() else model.landmarks.finder
     bundle = open_bundle(finder)
     _ = bundle.finder  # refuses another kind
     return bundle

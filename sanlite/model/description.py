@@ -35,6 +35,7 @@ class LandmarkModel(NamedTuple):
     kind: Kind
     has_generators: bool
     has_pupils: bool  # two more heatmaps follow the scheme's: the person's right pupil, then the left
+    finder: str  # the shipped one that it goes with
 
     @property
     def outputs(self) -> int:
@@ -107,8 +108,7 @@ def parse(meta: Mapping[str, Any], path: Path, newest_version: int) -> LandmarkM
         decode = Decode(factor, score, field("decode.temperature", _POSITIVE) if score == "sigmoid" else 1.0)
     if meta.get("rejection") is not None:
         rejection = Rejection(field("rejection.weight", _SHARE), field("rejection.threshold", _SHARE))
-    if "finder" in meta:
-        field("finder", _TEXT)
+    finder = field("finder", _TEXT) if "finder" in meta else "finder"
     if "trunk" in architecture:
         field("architecture.trunk", _TABLE)
     field("landmarks.count", _SIZE)
@@ -118,5 +118,5 @@ def parse(meta: Mapping[str, Any], path: Path, newest_version: int) -> LandmarkM
         raise BundleError(f"{path}: damaged, in landmarks {error}") from None
     generators, pupils = "aggregate" in architecture.get("streams", ()), bool(architecture.get("pupils"))
     return LandmarkModel(
-        scheme, crop, decode, rejection, size_of(architecture), KINDS[kind], generators, pupils
+        scheme, crop, decode, rejection, size_of(architecture), KINDS[kind], generators, pupils, finder
     )

@@ -17,6 +17,13 @@ class Constants(NamedTuple):
     tile_margin: int = 64  # context round the part that a tile answers for
     largest_tiled_face: int = 160  # a larger one may be cut by a tile's edge, and is left to the next level
 
+    # A large frame first gets a glance at `view_side`. Even a face of 8 pixels leaves a faint peak there, so
+    # the finest view is needed only in windows round the peaks that the glance does not settle.
+    least_glanced_side: int = 480  # of the finest view
+    glance_floor: float = -3.0  # a logit
+    window: int = 128
+    window_margin: int = 16  # context round the part that a window answers for
+
     # Which of its peaks become candidates, by their probability.
     lowest_threshold: float = 0.1  # however low `min_confidence` is
     small_face_threshold: float = 0.15  # with `min_face`, since the finder is unsure of its smallest faces
@@ -40,6 +47,11 @@ class Constants(NamedTuple):
     # The box of a found face. Fitted to WIDER FACE's training scenes.
     forehead: float = 0.32  # above the landmarks, in their height
     landmarks_share: float = 0.8  # of the box; the rest is the finder's
+
+    @staticmethod
+    def is_settled(logit: float, size: float) -> bool:
+        """Whether a closer look would say no more of a glance's peak, whose box is `size` pixels across."""
+        return size > (24 if logit > 1 else 40)
 
     def room(self, crop_scale: float) -> float:
         """The part of a crop that is clear of its edge, in sizes of the box that it was made for."""

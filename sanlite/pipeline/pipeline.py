@@ -6,6 +6,7 @@ The work for each face is done in plain floats, since one numpy call costs as mu
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from sanlite.geometry import Box, RotatedBox, ShapeModel, non_max_suppression, r
 from sanlite.image import Frame
 from sanlite.model.description import FinderModel, LandmarkModel
 from sanlite.pipeline.constants import CONSTANTS
-from sanlite.pipeline.views import plan_views
+from sanlite.pipeline.views import Plan, plan_views, plan_windows
 from sanlite.schemes import CUSTOM
 
 Part = tuple[int, int, int, int]  # of a frame: x0, y0, x1, y1
@@ -105,40 +106,55 @@ class Pipeline:
         `min_face` sets the scale of this one search, and `part` limits it.
         """
         x0, y0, x1, y1 = part or (0, 0, frame.shape[1], frame.shape[0])
-        views, tiles = plan_views(y1 - y0, x1 - x0, min_face or self.min_face, self.any_rotation)
-        if part:
+        plan, found = plan_views(y1 - y0, x1 - x0, min_face or self.min_face, self.any_rotation), []
+        finest, glances = plan[0][0], self.backend.sparse and self.min_face is None and not self.any_rotation
+        if glances and max(finest.width, finest.height) >= CONSTANTS.least_glanced_side:
+            step = max(y1 - y0, x1 - x0) / CONSTANTS.view_side
+            glance, doubts = plan_views(y1 - y0, x1 - x0, CONSTANTS.smallest_face * step, False), []
+            for one in self._search(frame, glance, CONSTANTS.glance_floor, x0, y0):
+                left, top, right, bottom = one.box
+                if not CONSTANTS.is_settled(one.logit, math.sqrt((right - left) * (bottom - top)) / step):
+                    doubts.append((one.logit, (left + right) / 2 - x0, (top + bottom) / 2 - y0))
+                elif one.logit > self._floor:
+                    found.append(one)
+            plan = plan_windows(finest, [doubt[1:] for doubt in sorted(doubts, reverse=True)])
+        found += self._search(frame, plan, self._floor, x0, y0)
+        if not self._weight:  # with no face head, nothing could save the others later
+            found = [one for one in found if sigmoid(one.logit) >= self._threshold]
+        if len(found) < 2:
+            return found
+        found.sort(key=lambda one: (one.placement.roll, -one.logit))
+        candidates = []
+        for _, turn in groupby(found, lambda one: one.placement.roll):
+            same = list(turn)
+            candidates += non_max_suppression(same, [one.box for one in same], CONSTANTS.max_overlap)
+        return candidates
+
+    def _search(self, frame: Frame, plan: Plan, floor: float, x0: int, y0: int) -> list[Candidate]:
+        """Every peak above `floor`, in views that were planned for the part of the frame from (x0, y0)."""
+        views, tiles = plan
+        if x0 or y0:
             corner = np.array([[0, 0, x0], [0, 0, y0]], np.float32)
             views = tuple(view._replace(affine=view.affine + corner) for view in views)
         shift = self.finder.landmark_shift + CONSTANTS.guess_drop
         scale = self.finder.landmark_scale * CONSTANTS.guess_zoom
-        turns: dict[int, list[Candidate]] = {}
         try:
-            seen = self.live_backend().peaks(frame, views, self._floor)
+            seen = self.live_backend().peaks(frame, views, floor)
         except Exception:
             self.live_backend()  # names the cause, if another thread closed it meanwhile
             raise
-        for index, peaks in enumerate(seen):
-            if not peaks:
-                continue
-            quarters, (a, b, left, c, d, top), columns, rows, largest_area = tiles[index]
-            found, roll = turns.setdefault(quarters, []), quarters * math.pi / 2
+        found = []
+        for peaks, tile in zip(seen, tiles, strict=True):
+            quarters, (a, b, left, c, d, top), columns, rows, largest_area = tile
             for column, row, logit, u, v, width, height in peaks:
                 if column not in columns or row not in rows or width * height > largest_area:
                     continue
-                if not self._weight and sigmoid(logit) < self._threshold:
-                    continue  # with no face head, nothing could save it later
                 x, y = a * u + b * v + left + x0, c * u + d * v + top + y0
                 half_x, half_y = abs(a * width + b * height) / 2, abs(c * width + d * height) / 2
                 side, down = scale * 2 * math.sqrt(half_x * half_y), shift * height
-                placement = RotatedBox(x + b * down, y + d * down, side, side, roll)
+                placement = RotatedBox(x + b * down, y + d * down, side, side, quarters * math.pi / 2)
                 found.append(Candidate(logit, (x - half_x, y - half_y, x + half_x, y + half_y), placement))
-        candidates = []
-        for found in turns.values():
-            if len(found) > 1:
-                found.sort(key=_LOGIT, reverse=True)
-                found = non_max_suppression(found, [one.box for one in found], CONSTANTS.max_overlap)
-            candidates += found
-        return candidates
+        return found
 
     def run(self, images: Sequence[FrameCandidates], landmarks: list[int] | None = None) -> list[Faces]:
         """The faces of each image, with all their points or only `landmarks`."""

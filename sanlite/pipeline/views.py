@@ -1,7 +1,7 @@
 """Which views of a frame the finder sees: scaled, turned by quarters, and cut into tiles where large."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,10 +22,11 @@ class Tile(NamedTuple):
     largest_area: float
 
 
+Plan = tuple[tuple[View, ...], tuple[Tile, ...]]
+
+
 @lru_cache(maxsize=64)
-def plan_views(
-    height: int, width: int, min_face: float | None, any_rotation: bool
-) -> tuple[tuple[View, ...], tuple[Tile, ...]]:
+def plan_views(height: int, width: int, min_face: float | None, any_rotation: bool) -> Plan:
     """The views of a frame of this size, and a tile for each.
 
     The finest scale is half the frame's size, within limits, or the one that `min_face` needs. Coarser ones
@@ -45,6 +46,39 @@ def plan_views(
         affines = [(first @ (view.affine - origin)).round(5).astype(np.float32) for view in views]
         views = tuple(view._replace(from_first=affine) for view, affine in zip(views, affines, strict=True))
     return views, tiles
+
+
+def plan_windows(whole: View, places: Iterable[tuple[float, float]]) -> Plan:
+    """Parts of an upright view that show these places of the frame, or all of it where that is less work.
+
+    They start at multiples of 32, so that the finder's cells lie where they do in the whole view.
+    """
+    (across, _, left), (_, down, top) = whole.affine.tolist()
+    side, corners = CONSTANTS.window, list[tuple[int, int]]()
+    wide, tall = min(side, whole.padded_width), min(side, whole.padded_height)
+    reach = side / 2 - 2 * CONSTANTS.window_margin
+    for x, y in places:
+        # The corner of the window that would have it in the middle, or as near as the view allows.
+        u = min(max((x - left) / across - wide / 2, 0), whole.padded_width - wide)
+        v = min(max((y - top) / down - tall / 2, 0), whole.padded_height - tall)
+        if not any(abs(u - column) < reach and abs(v - row) < reach for column, row in corners):
+            corners.append((32 * round(u / 32), 32 * round(v / 32)))
+    if len(corners) * wide * tall >= whole.padded_width * whole.padded_height:
+        corners, wide, tall = [(0, 0)], whole.padded_width, whole.padded_height
+    views, tiles = [], []
+    for column, row in corners:
+        affine = [across, 0, left + across * column, 0, down, top + down * row]
+        size = min(wide, whole.width - column), min(tall, whole.height - row)
+        views.append(View(np.array(affine, np.float32).reshape(2, 3), *size, wide, tall))
+        cells = _inner(column, wide, whole.padded_width), _inner(row, tall, whole.padded_height)
+        tiles.append(Tile(0, affine, *cells, math.inf))
+    return tuple(views), tuple(tiles)
+
+
+def _inner(start: int, length: int, whole: int) -> range:
+    """The cells that a window answers for, along one axis. It needs no margin at the view's own edge."""
+    before, after = (CONSTANTS.window_margin * inside for inside in (start > 0, start + length < whole))
+    return range(before // STRIDE, (length - after) // STRIDE)
 
 
 def _level(height: int, width: int, scale: float, quarters: int) -> Iterator[tuple[View, Tile]]:

@@ -130,7 +130,7 @@ class LandmarkTask(Task):
         if self.net.outputs > self.net.landmarks and not self.examples.visible[..., -2:].any():
             self._inherit_pupils(start)
         self.inherited = None
-        if start and start.meta.get("rejection") and self.net.face is not None and not options.scenes:
+        if start and start.landmarks.rejection and self.net.face is not None and not options.scenes:
             self.inherited = InheritedRejection(start, self.examples)
 
     def _inherit_pupils(self, start: Bundle | None) -> None:
@@ -182,7 +182,7 @@ class LandmarkTask(Task):
             if generators.state_dict().keys() != net.generators.state_dict().keys():
                 raise InputError(f"{options.generators}: its generators are of another size than the model")
             net.generators.load_state_dict(generators.state_dict())
-        elif not (start and "aggregate" in start.meta["architecture"]["streams"]):
+        elif not (start and start.landmarks.has_generators):
             raise InputError(
                 f'{self.recipe.name}: the aggregate stream needs options.generators, such as "san"'
             )
@@ -344,7 +344,7 @@ class LandmarkTask(Task):
         """The one that the face head has learnt to judge: the recipe's, its start's, or the default."""
         if self.options.finder:
             return open_named(self.options.finder, self.out, "finder")
-        return open_finder(None, open_named(self.recipe.start or DEFAULT_MODEL, self.out, "san").folder)
+        return open_finder(None, open_named(self.recipe.start or DEFAULT_MODEL, self.out, "san"))
 
     def write(self, folder: Path) -> None:
         options = self.options

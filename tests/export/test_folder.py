@@ -192,7 +192,7 @@ def test_a_model_is_exported_and_calibrated_with_its_own_finder_alone(tmp_path, 
     assert export(model, "--out", out, *options).exit_code == 0
     assert finder in folders and all(folder.is_relative_to(tmp_path) for folder in folders)
     assert json.loads((out / "export.json").read_text())["finder"]["licence"] == "Its own."
-    assert open_finder(None, out).name == "own"
+    assert open_finder(None, open_bundle(out)).name == "own"
 
 
 def test_refusals_are_one_line_and_write_nothing(tmp_path, weights):

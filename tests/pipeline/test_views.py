@@ -72,6 +72,44 @@ def test_a_small_face_in_1080p_and_one_that_fills_a_photo_are_found(tiny, portra
     )
 
 
+class StandInGlancingFinder(StandInSquareFinder):
+    """Like the real one, it gives a faint peak for a face that is too small to find."""
+
+    sparse, pixels = True, 0
+
+    def run_finder(self, frames):
+        self.pixels += frames[0, ..., 0].size
+        maps = super().run_finder(frames)
+        _, _, stats, centres = cv2.connectedComponentsWithStats((frames[0, ..., 0] > 127).astype(np.uint8))
+        for (_, _, width, height, _), (x, y) in zip(stats[1:], centres[1:], strict=True):
+            if 6 <= min(width, height) < 14:
+                fire(maps[0], int(x + 0.5) // 8, int(y + 0.5) // 8, -2.8, x, y, width, height)
+        return maps
+
+
+@pytest.mark.parametrize(("count", "most_work"), [(0, 0.27), (1, 0.33), (5, 0.55), (150, 1.27)])
+@pytest.mark.parametrize("part", [None, (120, 60, 2040, 1500)])
+def test_windows_find_what_the_whole_view_would_for_less_work(count, most_work, part):
+    random, (left, top, _, _) = np.random.default_rng(count), part or (0, 0, 0, 0)
+    for _ in range(8):
+        frame, finder = np.zeros((top + 1440, left + 1920, 3), np.uint8), StandInGlancingFinder()
+        places = random.permutation(np.mgrid[:1873:144, :1393:116].reshape(2, -1).T)[:count] // 6 * 6
+        boxes = sorted((x, y, x + 48, y + 48) for x, y in np.add(places, (left, top)).tolist())
+        for x0, y0, x1, y1 in boxes:
+            frame[y0:y1, x0:x1] = 255
+        found = Pipeline(finder, TINY.landmarks, FINDER).find(frame, part=part)
+        np.testing.assert_allclose(sorted(one.box for one in found), np.array(boxes) - 0.5, atol=0.01)
+        assert finder.pixels <= most_work * 640 * 480
+
+
+def test_a_glance_settles_a_large_face():
+    frame, finder = np.zeros((1080, 1920, 3), np.uint8), StandInGlancingFinder()
+    frame[300:600, 900:1200] = 255
+    (found,) = Pipeline(finder, TINY.landmarks, FINDER).find(frame)
+    np.testing.assert_allclose(found.box, (899.5, 299.5, 1199.5, 599.5), atol=0.01)
+    assert finder.pixels == 320 * 192
+
+
 def test_each_quarter_turn_maps_back_to_the_frame():
     found = found_in((480, 640), [(100, 200, 164, 264)], any_rotation=True)
     np.testing.assert_allclose([one.box for one in found], [(99.5, 199.5, 163.5, 263.5)] * 4, atol=0.01)

@@ -115,7 +115,7 @@ def test_a_folder_built_by_0_1_0_gets_that_releases_finder(tmp_path, portrait):
     """It holds the finder's engine but not its bundle, so the package keeps that."""
     built = shutil.copytree(open_bundle("san-tiny").folder, tmp_path / "built")
     (built / "finder.engine").touch()
-    finder = open_finder(None, built)
+    finder = open_finder(None, open_bundle(built))
     assert finder.folder == FIRST_FINDER and finder.digest == models(RELEASES / "0.1.0")["finder"]["digest"]
     assert all(finder.read(name) for name in finder.files)
     with Detector(built, device="cpu") as detector:
@@ -125,7 +125,8 @@ def test_a_folder_built_by_0_1_0_gets_that_releases_finder(tmp_path, portrait):
 def test_a_folder_built_by_0_2_0_needs_no_shipped_model_and_its_engines_still_fit(tmp_path, monkeypatch):
     built = RELEASES / "0.2.0/built"
     monkeypatch.setattr("sanlite.model.bundle.MODELS", tmp_path)
-    bundle, finder = open_bundle(built), open_finder(None, built)
+    bundle = open_bundle(built)
+    finder = open_finder(None, bundle)
     assert finder.folder == built / OWN_FINDER
     for spec in (EngineSpec(bundle, "fp16"), EngineSpec(finder, "fp16")):
         engine = built / f"{spec.role}.engine"

@@ -81,7 +81,7 @@ def test_a_fine_tune_opens_with_its_starts_finder_or_the_one_that_it_trained_wit
     ]
     settings += ["phase=[{steps=1,rate=1e-6}]", "options.freeze_norms=true"]
     train(load_recipe("fine-tune", settings), toy_data, tmp_path / "a", "cpu")
-    assert open_finder(None, tmp_path / "a").name == "finder-open"
+    assert open_finder(None, open_bundle(tmp_path / "a")).name == "finder-open"
     assert open_bundle(tmp_path / "a").meta["licence"] == "Apache-2.0"
     faces, before = (Detector(model).predict(portrait) for model in (tmp_path / "a", "san-open"))
     assert abs(faces.pupils - before.pupils).max() < 1

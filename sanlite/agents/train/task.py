@@ -61,10 +61,10 @@ class AgentsTask(Task):
         self.examples = Examples(rows, count, device)
         self.faces = held_out(self.examples, CROP, SIZE)
         start = open_named(recipe.start, out, "agents") if recipe.start else None
-        if start and start.meta["landmarks"]["count"] != count:
+        if start and start.landmarks.scheme.count != count:
             raise InputError(f"{recipe.start}: to start from, expected agents for {count} landmarks")
         self.architecture = (
-            start.meta["architecture"] if start else plan_architecture(self.scheme, self._mean_shape())
+            start.architecture if start else plan_architecture(self.scheme, self._mean_shape())
         )
         self.net = AgentNets(self.architecture)
         if start:

@@ -93,6 +93,7 @@ class NativeBackend(Backend):
     name = "native"
     device = "cpu"
     precision = "int8"
+    sparse = True
 
     def __init__(self, bundle: Bundle, finder: Bundle, precision: str, threads: int | None) -> None:
         if cause := why_unusable(bundle, finder, precision):
