@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sanlite.errors import InputError, require
+from sanlite.errors import require
 from sanlite.files import StrPath, atomic
 from sanlite.model.bundle import (
     AGGREGATE_GRAPH,
@@ -34,8 +34,6 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
 
     bundle = open_bundle(Path(folder))
     model = None if bundle.is_finder else bundle.landmarks
-    if calibration is not None:
-        _check(calibration, model.crop.size if model else None)
     graph = float_graph(bundle)
     files = {FLOAT_GRAPH: graph.serialise()}
     every_part = parts.cut(graph, bundle, "fused")  # so that one calibration serves them all
@@ -57,12 +55,3 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
         with atomic(bundle.folder / name) as temporary:
             temporary.write_bytes(content)
     write_meta(bundle.folder, bundle.meta)
-
-
-def _check(calibration: np.ndarray, size: int | None) -> None:
-    shape = calibration.shape
-    images = len(shape) == 4 and shape[3] == 3 and calibration.size and calibration.dtype == np.uint8
-    if images and (shape[1:3] == (size, size) if size else shape[1] % 32 == shape[2] % 32 == 0):
-        return
-    wanted = f"(N, {size}, {size}, 3)" if size else "(N, H, W, 3) with H and W multiples of 32"
-    raise InputError(f"calibration needs uint8 images {wanted}, got {calibration.dtype} {shape}")

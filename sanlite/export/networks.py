@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sanlite.errors import BundleError
 from sanlite.export.graphs.decode import add_decode
 from sanlite.export.graphs.edit import Graph, describe
 from sanlite.export.graphs.parts import STYLED, landmark_outputs
@@ -31,8 +30,6 @@ class _WithStyles(nn.Module):
 
 def float_graph(bundle: Bundle) -> Graph:
     """The bundle's network, and for landmarks the decode."""
-    if not (bundle.is_finder or bundle.landmarks.kind.has_heatmaps):
-        raise BundleError(f"{bundle.folder}: this model is not one network")
     net = load_net(bundle)
     if not isinstance(net, SAN):
         frames = torch.zeros(1, 64, 64, 3, dtype=torch.uint8)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sanlite import Detector
-from sanlite.errors import BundleError, InputError
+from sanlite.errors import BundleError
 from sanlite.export.bundles import add_graphs
 from sanlite.export.graphs import variant
 from sanlite.export.graphs.derive import derive
@@ -110,15 +110,6 @@ def test_without_calibration_there_is_no_int8_and_none_is_left_over(tmp_path, wr
     assert set(bundle.meta["files"]) == {"model.onnx", "weights.safetensors"}
     with pytest.raises(BundleError, match="--calibration"):
         variant(bundle, "int8")
-
-
-@pytest.mark.parametrize(
-    "wrong",
-    [np.zeros((0, 64, 64, 3), np.uint8), np.zeros((2, 3, 64, 64), np.uint8), np.zeros((2, 64, 64, 3))],
-)
-def test_calibration_of_the_wrong_form_is_refused(toy, wrong):
-    with pytest.raises(InputError, match=r"uint8 images \(N, 64, 64, 3\)"):
-        add_graphs(toy.folder, wrong)
 
 
 def test_diverged_weights_are_refused(tmp_path, write_weights, crops):

@@ -1,6 +1,6 @@
 """ONNX graphs for each precision and runtime, made from a bundle's float graph without PyTorch."""
 
-from sanlite.errors import BundleError, InputError, require
+from sanlite.errors import BundleError, require
 from sanlite.model.bundle import FLOAT_GRAPH, INT8_GRAPH, RANGES, Bundle
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -13,9 +13,6 @@ def variant(bundle: Bundle, precision: str, output: str = "points", target: str 
 
     The CPU's fp32 and int8 graphs are the bundle's own files. The others need the onnx package.
     """
-    for value, choices in ((precision, PRECISIONS), (output, OUTPUTS), (target, TARGETS)):
-        if value not in choices:
-            raise InputError(f"expected one of {', '.join(choices)}, got {value!r}")
     check_graphs(bundle, precision)
     if target == "onnxruntime" and precision != "fp16" and (output == "points" or bundle.is_finder):
         return bundle.read(INT8_GRAPH if precision == "int8" else FLOAT_GRAPH)

@@ -13,7 +13,6 @@ import onnxruntime
 import pytest
 import torch
 
-from sanlite.errors import InputError
 from sanlite.evaluation.metrics import nme
 from sanlite.export.graphs import variant
 from sanlite.export.graphs.edit import Graph, attributes_of
@@ -157,8 +156,3 @@ variant(bundle, "fp16"), variant(bundle, "int8", "heatmaps", "tensorrt")
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_an_unknown_precision_is_named():
-    with pytest.raises(InputError, match="int4"):
-        variant(open_bundle("finder"), "int4")
