@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from sanlite import BackendError, Detector, InputError
-from sanlite.backends import onnxruntime, select
+from sanlite.backends import select
+from sanlite.backends.onnxruntime.cpu import session_options
 from sanlite.evaluation.metrics import nme
 from sanlite.image import DeviceFrame
 from sanlite.model.bundle import open_bundle, write_meta
@@ -140,5 +141,5 @@ def test_threads_follow_the_cores_that_the_process_may_use(monkeypatch, tmp_path
     (tmp_path / "cpu.max").write_text(quota)
     monkeypatch.setattr("sanlite.backends.cores._QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(cores), raising=False)
-    assert onnxruntime.session_options(None).intra_op_num_threads == threads
-    assert onnxruntime.session_options(7).intra_op_num_threads == 7
+    assert session_options(None).intra_op_num_threads == threads
+    assert session_options(7).intra_op_num_threads == 7

@@ -23,7 +23,7 @@ from PIL import Image
 
 from sanlite import BackendError, BundleError, Detector, InputError, SanliteError, align, camera_matrix
 from sanlite.analysis.values import named_values, to_dicts
-from sanlite.backends.onnxruntime import Session
+from sanlite.backends.onnxruntime.cpu import Session
 from sanlite.cli.main import main
 from sanlite.formats import read_annotations
 from sanlite.jobs import job as jobs
