@@ -32,7 +32,7 @@ class Normalise(nn.Module):
 
 
 class FusedConv(nn.Module):
-    """A convolution, its bias, and optionally a residual and a ReLU."""
+    """A dense, zero-padded convolution, its bias, and optionally a residual and a ReLU."""
 
     weight: Tensor
     bias: Tensor
@@ -102,7 +102,7 @@ def fuse(net: nn.Module) -> fx.GraphModule:
             with graph.inserting_after(node):
                 node.replace_all_uses_with(graph.call_module("fused_normalise", node.args))
             graph.erase_node(node)
-        elif _is_plain_conv(_module(fused, node)):
+        elif isinstance(_module(fused, node), nn.Conv2d):
             _fuse_chain(fused, node, zeros)
     for node in graph.nodes:
         if node.target is torch.cat and node.kwargs.get("dim") == 1:
@@ -115,14 +115,6 @@ def fuse(net: nn.Module) -> fx.GraphModule:
 
 def _module(root: nn.Module, node: fx.Node | None) -> nn.Module | None:
     return root.get_submodule(str(node.target)) if node is not None and node.op == "call_module" else None
-
-
-def _is_plain_conv(module: nn.Module | None) -> bool:
-    return (
-        isinstance(module, nn.Conv2d)
-        and (module.groups, module.dilation, module.padding_mode) == (1, (1, 1), "zeros")
-        and not isinstance(module.padding, str)
-    )
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:
