@@ -30,34 +30,28 @@ _KEPT_SHAPES = 8
 
 @dataclass(frozen=True)
 class AgentEngineSpec(EngineSpec):
-    """One of the agents' networks."""
-
-    network: str = ""
+    """One of the agents' networks, which `name` names."""
 
     def __post_init__(self) -> None:
         check_agent_graphs(self.bundle)
-
-    @property
-    def role(self) -> str:
-        return self.network
 
     def profiles(self) -> list[Profile]:
         return [Profile(batch=(1, 16, MOST_AGENTS))]
 
     def key(self, library: Library, gpu: str | None) -> dict[str, Any]:
-        return {**super().key(library, gpu), "network": self.network}
+        return {**super().key(library, gpu), "network": self.name}
 
     def describe(self) -> dict[str, Any]:
         return {"batch": dict(zip(("min", "opt", "max"), self.profiles()[0].batch, strict=True))}
 
     def graph(self) -> bytes:
-        return agent_graph(self.bundle, self.network, self.precision, "tensorrt")
+        return agent_graph(self.bundle, self.name, self.precision, "tensorrt")
 
 
 def engine_specs(bundle: Bundle, precision: str, decode: str) -> list[EngineSpec]:
     if decode == "graph":
         raise InputError("agents have no heatmaps to decode, and search on the host; leave --decode out")
-    return [AgentEngineSpec(bundle, precision, network=name) for name in network_names(bundle)]
+    return [AgentEngineSpec(bundle, precision, name=name) for name in network_names(bundle)]
 
 
 class HostEngine:
@@ -126,7 +120,7 @@ def open_engines(
                 return stack.enter_context(closing(HostEngine(engines.load_or_build(spec), outputs, lock)))
 
         def open_network(name: str) -> HostEngine:
-            return open_engine(AgentEngineSpec(bundle, precision, network=name), output_names(name))
+            return open_engine(AgentEngineSpec(bundle, precision, name=name), output_names(name))
 
         find = open_engine(EngineSpec(finder, precision), ("maps",))
         backend = AgentsBackend(bundle, ("tensorrt", f"cuda:{index}", precision), find, open_network)
