@@ -114,7 +114,7 @@ def open_gpu(
         return TorchCudaBackend(bundle, finder, index, precision, cache_dir)
     from sanlite.backends.onnxruntime.cuda import OnnxCudaBackend
 
-    return OnnxCudaBackend(bundle, finder, index, precision, cache_dir)
+    return OnnxCudaBackend(bundle, finder, index, precision)
 
 
 def _fastest_gpu(

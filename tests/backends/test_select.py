@@ -25,7 +25,7 @@ def stand_in_gpu(monkeypatch):
         tried = []
 
         def constructor(name):
-            def construct(bundle, finder, index, precision, cache_dir):
+            def construct(bundle, finder, index, precision, cache_dir=None):
                 tried.append((name, index, precision))
                 if name not in working:
                     raise BackendError(f"{name} is broken")

@@ -77,14 +77,13 @@ class OnnxBackend(HostBackend):
         if precision == "auto":
             precision = "int8" if bundle.has(graphs.INT8_GRAPH) and finder.has(graphs.INT8_GRAPH) else "fp32"
         self.precision, self.threads = precision, threads
-        self._landmarks = self.open_session(bundle)
-        self._finder = self.open_session(finder)
+        self._landmarks = self.open_session(graphs.variant(bundle, precision))
+        check_input_size(bundle, self._landmarks)
+        self._finder = self.open_session(graphs.variant(finder, precision))
 
-    def open_session(self, bundle: Bundle) -> Any:
-        """Something with the `run` of an `InferenceSession`, for a bundle's graph in `self.precision`."""
-        session = Session(graphs.variant(bundle, self.precision), self.threads)
-        check_input_size(bundle, session)
-        return session
+    def open_session(self, graph: bytes) -> Any:
+        """Something with the `run` and `input_shape` of a `Session`."""
+        return Session(graph, self.threads)
 
     def run_finder(self, frames: np.ndarray) -> np.ndarray:
         return self._finder.run(("maps",), {"frames": frames})[0]

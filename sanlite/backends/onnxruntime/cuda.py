@@ -3,16 +3,14 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from sanlite import install
 from sanlite.backends.fork import ForkGuard
-from sanlite.backends.onnxruntime.cpu import OnnxBackend, check_input_size, session_options
+from sanlite.backends.onnxruntime.cpu import OnnxBackend, session_options
 from sanlite.errors import BackendError
-from sanlite.export import graphs
 from sanlite.model.bundle import Bundle
 
 PROVIDER = "CUDAExecutionProvider"
@@ -70,14 +68,10 @@ def require_provider(precision: str) -> None:
 class OnnxCudaBackend(OnnxBackend):
     max_batch = 256
 
-    def __init__(
-        self, bundle: Bundle, finder: Bundle, device: int, precision: str, cache_dir: Path | None
-    ) -> None:
+    def __init__(self, bundle: Bundle, finder: Bundle, device: int, precision: str) -> None:
         require_provider(precision)
         self._index, self.device = device, f"cuda:{device}"
         super().__init__(bundle, finder, precision, threads=1)
 
-    def open_session(self, bundle: Bundle) -> CudaSession:
-        session = CudaSession(graphs.variant(bundle, self.precision), self._index)
-        check_input_size(bundle, session)
-        return session
+    def open_session(self, graph: bytes) -> CudaSession:
+        return CudaSession(graph, self._index)
