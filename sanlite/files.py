@@ -128,6 +128,12 @@ def atomic(path: StrPath) -> Iterator[Path]:
         _remove(temporary)
 
 
+def write_file(path: StrPath, content: bytes | memoryview | str) -> None:
+    """Write all of a file with `atomic`. Text is UTF-8."""
+    with atomic(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
     """An empty hidden folder that is removed on leaving, or after a kill by the next claim."""

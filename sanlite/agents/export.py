@@ -17,7 +17,7 @@ from sanlite.export.calibrate import measure_ranges
 from sanlite.export.graphs import RANGES
 from sanlite.export.graphs.fold import fold
 from sanlite.export.trace import trace
-from sanlite.files import atomic
+from sanlite.files import write_file
 from sanlite.model.bundle import open_bundle, write_meta
 from sanlite.nets.load import load_net
 
@@ -36,8 +36,7 @@ def add_agent_graphs(folder: Path, crops: np.ndarray) -> None:
         ranges[name] = measure_ranges(fold(graph), inputs)
     files[RANGES] = json.dumps(ranges).encode()
     for name, content in files.items():
-        with atomic(folder / name) as temporary:
-            temporary.write_bytes(content)
+        write_file(folder / name, content)
     write_meta(folder, bundle.meta)
 
 

@@ -16,7 +16,7 @@ from sanlite.detector import Detector
 from sanlite.errors import BackendError, BundleError, InputError
 from sanlite.evaluation.latency import measure
 from sanlite.evaluation.tables import table
-from sanlite.files import atomic
+from sanlite.files import write_file
 from sanlite.image import IMAGE_SUFFIXES, read_image
 from sanlite.model.bundle import DEFAULT_MODEL
 from sanlite.tracking.timing import measure_tracking
@@ -119,8 +119,7 @@ def command(
         if printed:
             click.echo(text)
         else:
-            with atomic(out) as temporary:
-                temporary.write_text(text + "\n", encoding="utf-8")
+            write_file(out, text + "\n")
     if failed:
         raise SystemExit(1)
 

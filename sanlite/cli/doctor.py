@@ -15,7 +15,7 @@ from sanlite.backends.machine import hardware, versions
 from sanlite.cli.options import claim_output, finder_option
 from sanlite.evaluation import doctor
 from sanlite.evaluation.doctor import REFERENCE, Outcome, attempt_apart, clashes, compare
-from sanlite.files import atomic
+from sanlite.files import write_file
 from sanlite.model.bundle import DEFAULT_MODEL, open_bundle, open_finder, shipped
 from sanlite.pipeline.checks import check_model
 
@@ -83,8 +83,7 @@ def _write(path: Path, outcomes: dict[str, Outcome], **about: Any) -> None:
     text = json.dumps({**about, "backends": backends}, indent=1)
     # The file is meant to be posted, and paths in messages would give away the user's name.
     text = text.replace(json.dumps(os.path.expanduser("~") + os.sep)[1:-1], "~/")
-    with atomic(path) as temporary:
-        temporary.write_text(text + "\n", encoding="utf-8")
+    write_file(path, text + "\n")
 
 
 def _show_machine(machine: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from sanlite.detector import Detector
 from sanlite.errors import InputError, require
 from sanlite.evaluation import degrade, evaluate
 from sanlite.evaluation.tables import table
-from sanlite.files import atomic
+from sanlite.files import write_file
 from sanlite.formats import read_annotations
 from sanlite.formats.wider import is_wider, read_wider
 from sanlite.schemes import scheme_for
@@ -114,9 +114,8 @@ def command(
         tables += _landmark_tables(dict(zip(curves, (row["per_landmark"] for row in rows), strict=True)))
     click.echo("\n\n".join(map(table, filter(None, tables))))
     if out:
-        with atomic(out) as temporary:
-            report = {"detector": description, "landmarks": rows, "finder": finder_rows}
-            temporary.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+        report = {"detector": description, "landmarks": rows, "finder": finder_rows}
+        write_file(out, json.dumps(report, indent=1) + "\n")
     if plot:
         evaluate.plot_ced(curves, plot)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from sanlite.errors import InputError
-from sanlite.files import atomic, checksum, claim_folder
+from sanlite.files import checksum, claim_folder, write_file
 from sanlite.formats.paths import walk
 
 _STYLES = ("light", "gray", "sketch")  # named here so that --help needs no torch
@@ -60,5 +60,4 @@ def _remove_outdated(source: Path, folders: list[Path]) -> None:
         for name, crc in now.items():
             if crc is not None and before.get(name, crc) != crc:
                 (folder / name).unlink(missing_ok=True)
-        with atomic(folder / _SOURCES) as temporary:
-            temporary.write_text(json.dumps(before | now))
+        write_file(folder / _SOURCES, json.dumps(before | now))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sanlite.errors import require
-from sanlite.files import StrPath, atomic
+from sanlite.files import StrPath, write_file
 from sanlite.model.bundle import (
     AGGREGATE_GRAPH,
     FLOAT_GRAPH,
@@ -52,6 +52,5 @@ def add_graphs(folder: StrPath, calibration: np.ndarray | None) -> None:
     for name in {AGGREGATE_GRAPH, INT8_GRAPH, LAYERS, RANGES} - files.keys():  # made from earlier weights
         (bundle.folder / name).unlink(missing_ok=True)
     for name, content in files.items():
-        with atomic(bundle.folder / name) as temporary:
-            temporary.write_bytes(content)
+        write_file(bundle.folder / name, content)
     write_meta(bundle.folder, bundle.meta)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from sanlite.errors import InputError
-from sanlite.files import atomic
+from sanlite.files import write_file
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
@@ -19,5 +19,4 @@ def write_picture(path: Path, image: np.ndarray) -> None:
     done, encoded = cv2.imencode(path.suffix, image, lossy)
     if not done:
         raise InputError(f"{path}: this format cannot hold {image.shape[1]}x{image.shape[0]} pixels")
-    with atomic(path) as temporary:
-        temporary.write_bytes(encoded.data)
+    write_file(path, encoded.data)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sanlite.errors import InputError
-from sanlite.files import atomic
+from sanlite.files import write_file
 from sanlite.formats.annotation import Annotation, make_annotation
 from sanlite.formats.paths import COMPANIONS, walk
 from sanlite.formats.text import numbers, read_lines
@@ -49,8 +49,7 @@ def pts_text(points: ArrayLike) -> str:
 
 def write_pts(path: str | Path, points: ArrayLike) -> None:
     """Write 0-based (K, 2) points in the format's 1-based pixels."""
-    with atomic(path) as temporary:
-        temporary.write_text(pts_text(points), encoding="utf-8")
+    write_file(path, pts_text(points))
 
 
 def images_by_stem(folder: Path) -> dict[str, list[str]]:

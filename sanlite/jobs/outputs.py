@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from sanlite.errors import InputError
-from sanlite.files import atomic, check_free, claim, claim_folder
+from sanlite.files import atomic, check_free, claim, claim_folder, write_file
 from sanlite.formats.coco import write_coco
 from sanlite.formats.dlib_xml import NOT_FOR_DLIB, write_dlib
 from sanlite.formats.jsonl import write_jsonl
@@ -120,8 +120,7 @@ class Output:
             if content is None:
                 path.unlink()  # left by earlier labels, which had more faces
                 continue
-            with atomic(path) as temporary:
-                temporary.write_bytes(content)
+            write_file(path, content)
 
 
 def _relative_to(folder: Path, image: str) -> str:

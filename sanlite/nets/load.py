@@ -8,7 +8,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from sanlite.errors import BundleError
-from sanlite.files import atomic
+from sanlite.files import write_file
 from sanlite.model.bundle import META, WEIGHTS, Bundle, write_meta
 from sanlite.model.kinds import KINDS, load, size_of
 from sanlite.nets.finder import Finder
@@ -61,6 +61,5 @@ def save_net(net: nn.Module, meta: Mapping[str, Any], folder: Path) -> None:
         .contiguous()
         for name, tensor in net.state_dict().items()
     }
-    with atomic(folder / WEIGHTS) as temporary:
-        temporary.write_bytes(safetensors.torch.save(weights))
+    write_file(folder / WEIGHTS, safetensors.torch.save(weights))
     write_meta(folder, meta)

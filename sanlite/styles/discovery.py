@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanlite.errors import InputError
-from sanlite.files import atomic
+from sanlite.files import atomic, write_file
 from sanlite.styles.crops import FRAMING, plain_crops, read_rows
 from sanlite.styles.pictures import write_sheet
 from sanlite.styles.resnet import ResNet
@@ -100,8 +100,7 @@ class DiscoveryTask(Task):
         write_sheet(folder / "mean-faces.png", [torch.stack(means)])
         write_sheet(folder / "samples.jpg", samples)
         summary = {"sizes": [len(members) for members in clusters], "misclassified": self.validate(self.net)}
-        with atomic(folder / "clusters.json") as temporary:
-            temporary.write_text(json.dumps(summary) + "\n")
+        write_file(folder / "clusters.json", json.dumps(summary) + "\n")
 
     def _crops(self, rows: Tensor) -> Tensor:
         return plain_crops(self.examples, rows, self.options.crop, self.options.size)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sanlite.errors import BackendError
-from sanlite.files import atomic
+from sanlite.files import write_file
 
 CHECK = "check.json"  # in a built folder: how its engines did in the self-check
 
@@ -57,12 +57,10 @@ def read_engine(path: Path, key: Mapping[str, Any]) -> bytes:
 
 def write_engine(path: Path, plan: bytes, record: Mapping[str, Any]) -> None:
     """Write the plan, then its record. A reader in between sees a wrong checksum, and refuses the plan."""
-    with atomic(path) as temporary:
-        temporary.write_bytes(plan)
+    write_file(path, plan)
     write_record(path, {**record, "sha256": hashlib.sha256(plan).hexdigest()})
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
     text = json.dumps(record, indent=1)
-    with atomic(path.with_suffix(".json")) as temporary:
-        temporary.write_text(text + "\n", encoding="utf-8")
+    write_file(path.with_suffix(".json"), text + "\n")
