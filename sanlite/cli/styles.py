@@ -8,7 +8,6 @@ import click
 
 from sanlite.errors import InputError
 from sanlite.files import checksum, claim_folder, write_file
-from sanlite.formats.paths import walk
 
 _STYLES = ("light", "gray", "sketch")  # named here so that --help needs no torch
 _SOURCES = ".sanlite-sources"  # in each style's folder: the checksum of what each file was made from
@@ -30,12 +29,12 @@ def command(source: Path, out: Path, styles: tuple[str, ...]) -> None:
 
     Images keep their names and geometry. Annotations and other files are copied.
     """
-    from sanlite.styles.datasets import write_styles
+    from sanlite.styles.datasets import source_files, write_styles
 
     with ExitStack() as stack:
         for style in dict.fromkeys(styles):
             stack.enter_context(claim_folder(out / style))
-        _remove_outdated(source, [out / style for style in styles])
+        _remove_outdated(source, source_files(source, out, styles), [out / style for style in styles])
         failures = write_styles(source, out, styles)
     for failure in failures:
         click.echo(failure, err=True)
@@ -43,17 +42,10 @@ def command(source: Path, out: Path, styles: tuple[str, ...]) -> None:
         raise InputError(f"{len(failures)} of the files could not be styled; the rest are in {out}")
 
 
-def _remove_outdated(source: Path, folders: list[Path]) -> None:
+def _remove_outdated(source: Path, files: list[Path], folders: list[Path]) -> None:
     """A second run keeps files that are newer than their source, so remove those made from another file."""
-    here = source.resolve()
-    overlaps = any(
-        here.is_relative_to(one.resolve()) or one.resolve().is_relative_to(here) for one in folders
-    )
-    if overlaps or not source.is_dir():  # refused next, and the source must stay as it is
-        return
-    files = (folder / name for folder, names in walk(source) for name in names)
     now = {path.relative_to(source).as_posix(): checksum(path) for path in files}
-    for folder in folders if now else ():
+    for folder in folders:
         before = {}
         with suppress(FileNotFoundError):
             before = json.loads((folder / _SOURCES).read_text())

@@ -35,12 +35,8 @@ def apply_filter(image: np.ndarray, photo_filter: Filter) -> np.ndarray:
     return styled
 
 
-def write_styles(source: Path, out: Path, styles: Sequence[str]) -> list[str]:
-    """Mirror the folder `source` as `out/STYLE` for each style, and return a line for each file that failed.
-
-    Images keep their names, so the annotation files, which are copied, still hold.
-    A file that is newer than its source is left alone, so a stopped run goes on.
-    """
+def source_files(source: Path, out: Path, styles: Sequence[str]) -> list[Path]:
+    """The files of a data set, if it can be styled into `out`."""
     if not source.is_dir():
         raise InputError(f"{source} is not a folder")
     for style in styles:
@@ -50,8 +46,17 @@ def write_styles(source: Path, out: Path, styles: Sequence[str]) -> list[str]:
     files = [folder / name for folder, names in walk(source) for name in names]
     if not any(path.suffix.lower() in IMAGE_SUFFIXES for path in files):
         raise InputError(f"{source} holds no images")
+    return files
+
+
+def write_styles(source: Path, out: Path, styles: Sequence[str]) -> list[str]:
+    """Mirror the folder `source` as `out/STYLE` for each style, and return a line for each file that failed.
+
+    Images keep their names, so the annotation files, which are copied, still hold.
+    A file that is newer than its source is left alone, so a stopped run goes on.
+    """
     failures = []
-    for path in tqdm(files, desc="styles", unit="file", disable=None):
+    for path in tqdm(source_files(source, out, styles), desc="styles", unit="file", disable=None):
         targets = {style: out / style / path.relative_to(source) for style in styles}
         try:
             _mirror(path, {style: to for style, to in targets.items() if not _is_newer(to, path)})
