@@ -111,7 +111,7 @@ class Pipeline:
         if glances and max(finest.width, finest.height) >= CONSTANTS.least_glanced_side:
             step = max(y1 - y0, x1 - x0) / CONSTANTS.view_side
             glance, doubts = plan_views(y1 - y0, x1 - x0, CONSTANTS.smallest_face * step, False), []
-            for one in self._search(frame, glance, CONSTANTS.glance_floor, x0, y0):
+            for one in self._search(frame, glance, self._floor - CONSTANTS.glance_margin, x0, y0):
                 left, top, right, bottom = one.box
                 if not CONSTANTS.is_settled(one.logit, math.sqrt((right - left) * (bottom - top)) / step):
                     doubts.append((one.logit, (left + right) / 2 - x0, (top + bottom) / 2 - y0))
