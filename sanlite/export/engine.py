@@ -58,7 +58,7 @@ class PipelineEngineSpec(EngineSpec):
             return dict(zip(selfcheck.LIMITS, values, strict=True))
 
         result = selfcheck.compare(
-            lambda image: first_face(_run(network, {"image": image, **given}, names)),
+            lambda image: first_face(network.run(names, {"image": image, **given})),
             lambda image: first_face(cpu[self.name].run(names, {"image": image, **given})),
             image,
             eyes,
@@ -104,18 +104,3 @@ def check_built(bundle: Bundle, finder: Bundle, index: int) -> dict[str, Any]:
                 with closing(engines.load(spec)) as network:
                     results.append(spec.check(network))
     return results[0]
-
-
-def _run(network: EngineNetwork, inputs: dict[str, np.ndarray], names: list[str]) -> list[np.ndarray]:
-    """Closing the device frees the inputs' buffers."""
-    device = network.device
-    buffers = {name: device.empty(array.shape, array.dtype) for name, array in inputs.items()}
-    with closing(network.bind_inputs(buffers)) as step:
-        for name, array in inputs.items():
-            device.upload(buffers[name].ptr, array)
-        outputs = step.enqueue()
-        results = [np.empty(outputs[name].shape, outputs[name].dtype) for name in names]
-        for name, result in zip(names, results, strict=True):
-            device.download(result, outputs[name].ptr)
-        device.synchronize()
-    return results

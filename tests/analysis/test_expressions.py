@@ -114,10 +114,8 @@ def test_the_portrait_smiles_at_the_camera_also_in_a_mirror(model, portrait):
     read, other, depth = expressions(plain), expressions(mirrored), points_3d(plain)[0, :, 2]
     assert read["mouthSmileLeft"] > 0.6 > read["eyeBlinkLeft"]
     assert depth.argmin() in (29, 30) and depth[[0, 16]].min() > depth[[36, 45]].max()
-    assert (plain.pupils is None) == (model == "san-tiny")
-    if plain.pupils is not None:
-        assert np.abs(gaze(plain)).max() < 15
-        assert gaze(mirrored) * (-1, 1) == pytest.approx(gaze(plain), abs=7)
+    assert np.abs(gaze(plain)).max() < 15
+    assert gaze(mirrored) * (-1, 1) == pytest.approx(gaze(plain), abs=7)
     for name in (name for name in read if name.endswith("Left")):
         assert other[name.replace("Left", "Right")] == pytest.approx(read[name], abs=0.25), name
 

@@ -41,7 +41,7 @@ def face(tiny, portrait):
 @pytest.fixture
 def run(tiny, face):
     def faces(candidates, *passes, weight=0.5, given=False, **settings):
-        model = tiny.pipeline.model._replace(rejection=weight and Rejection(weight, 0.6))
+        model = tiny.pipeline.model._replace(rejection=weight and Rejection(weight, 0.6), has_pupils=False)
         backend = Scripted(face, passes)
         pipeline = replace(tiny.pipeline, backend=backend, model=model, shape=None, **settings)
         (result,) = pipeline.run([FrameCandidates(None, candidates, given)])
@@ -156,9 +156,9 @@ def test_two_passes_are_averaged_unless_one_went_astray(tiny, face, score, share
     backend, scores = Scripted(face, [[(0, 5)], [(2, 5)]]), [0.6, score]
     scripted = backend.locate
     backend.locate = lambda *given: scripted(*given)._replace(scores=np.full((1, 68), scores.pop(0), "f"))
-    (faces,) = replace(tiny.pipeline, backend=backend, shape=None).run(
-        [FrameCandidates(None, [poor(0)], False)]
-    )
+    model = tiny.pipeline.model._replace(has_pupils=False)
+    pipeline = replace(tiny.pipeline, backend=backend, model=model, shape=None)
+    (faces,) = pipeline.run([FrameCandidates(None, [poor(0)], False)])
     np.testing.assert_allclose(faces.points[0] - face, [[2 * share, 0]] * 68, atol=0.01)
     np.testing.assert_allclose(faces.scores, 0.6 + share * (score - 0.6), atol=1e-3)
 

@@ -50,7 +50,7 @@ def test_a_shipped_one_follows_a_face_however_far_turned_or_large(name, tiny, po
 
 def test_every_way_to_points_goes_through_it_once(tmp_path, portrait):
     """This matrix swaps the nose's tip with the top of its bridge, which a second product would undo."""
-    matrix = np.eye(68, dtype=np.complex64)
+    matrix = np.eye(70, dtype=np.complex64)
     matrix[[27, 30]] = matrix[[30, 27]]
     with Detector(with_shape(tmp_path / "model", lambda path: np.save(path, matrix))) as detector:
         loose = [150, 50, 310, 210]  # takes a second pass
@@ -73,9 +73,9 @@ def test_a_bundle_without_one_gives_the_peaks(tmp_path, portrait):
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(b"some text, long enough"),
         lambda path: np.save(path, np.array([{}])),
-        lambda path: np.save(path, np.eye(68)),
-        lambda path: np.save(path, np.eye(67, dtype=np.complex64)),
-        lambda path: np.save(path, np.full((68, 68), np.nan, np.complex64)),
+        lambda path: np.save(path, np.eye(70)),
+        lambda path: np.save(path, np.eye(68, dtype=np.complex64)),
+        lambda path: np.save(path, np.full((70, 70), np.nan, np.complex64)),
     ],
 )
 def test_a_wrong_file_is_named(tmp_path, save):

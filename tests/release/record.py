@@ -118,7 +118,8 @@ def _files():
     Path("small.toml").write_text(RECIPE)
     run("train", "small.toml", "--data", ".", "--out", "bundle", "--device", "cpu")
     shutil.rmtree("bundle/training")
-    shutil.copy(open_bundle("san-tiny").folder / "shape.npy", "bundle")  # six photos are too few to fit one
+    shape = np.load(open_bundle("san-tiny").folder / "shape.npy")  # six photos are too few to fit one
+    np.save("bundle/shape.npy", shape[:68, :68])
     write_meta(Path("bundle"), open_bundle("bundle").meta)
     _stop(LandmarkTask, "loss", 6, STOPPED_RUN)
     for out in OUTPUTS:

@@ -342,11 +342,11 @@ def test_rgb_frames(detector, scene):
 def test_a_scheme_with_no_named_points_is_turned_upright_too(tmp_path, scene):
     """Every other point of the real network stands in for a user's own scheme."""
     with variant(tmp_path / "model", {"landmarks": {"scheme": "points34", "count": 34}}) as plain:
-        locate = plain.backend.locate
+        locate, plain.pipeline.model = plain.backend.locate, plain.pipeline.model._replace(has_pupils=False)
 
         def every_other(frames, affines, landmarks):
             points, scores, logits = locate(frames, affines)
-            return Located(points[:, ::2], scores[:, ::2], logits)
+            return Located(points[:, :68:2], scores[:, :68:2], logits)
 
         plain.backend.locate = every_other
         tracker = Tracker(plain)

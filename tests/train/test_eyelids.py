@@ -136,10 +136,8 @@ def test_the_finishing_recipes_run(toy_data, tmp_path):
         eye_openness(face.points[0]).max() == 0 for face in sources["shut-eyes"]
     )
 
-    step = load_steps(load_recipe("finish"))[1]
-    assert step.name == step.start == "san-tiny"
+    (step,) = (one for one in load_steps(load_recipe("finish")) if one.name == one.start == "san-tiny")
     options = step.options | {"scenes": "scenes.txt", "finder": "", "shape": {}, "donors": {}, "readout": ""}
-    step = replace(step, model=step.model | {"pupils": open_bundle("san-tiny").landmarks.has_pupils})
     recipe = replace(step, sources=labels, options=options, export=False, batch=4, phases=(Phase(2, 1e-3),))
     train(recipe, toy_data, tmp_path / "out", "cpu")
     before, after = (read_weights(open_bundle(model)) for model in ("san-tiny", tmp_path / "out"))

@@ -1,5 +1,6 @@
 """What a fine-tune keeps of its start, and a scheme of the recipe's own."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -105,7 +106,7 @@ def test_results_carry_the_scheme(tuned, own_data, portrait):
 
 
 def test_measures_and_pictures_read_it_as_they_read_the_68(tiny, portrait):
-    whole = tiny.predict(portrait)
+    whole = dataclasses.replace(tiny.predict(portrait), pupils=None, pupil_scores=None)
     plain = Faces(whole.points[:, KEPT], whole.scores[:, KEPT], whole.boxes, whole.confidence)
     own = plain.in_scheme(read_scheme({"scheme": "custom", "count": len(KEPT), **SCHEME}))
     # An own scheme has no head pose to correct by.

@@ -49,7 +49,9 @@ def test_a_recipe_writes_one_that_helps(toy_data, tmp_path, monkeypatch):
     train(load_recipe("fine-tune", TOY), toy_data, tmp_path, "cpu")
     assert read_shape(open_bundle(tmp_path))
     matrix = np.load(tmp_path / "shape.npy")
-    assert np.allclose(matrix.sum(1), 1, atol=1e-5) and not np.allclose(matrix, np.eye(68), atol=1e-3)
+    assert np.allclose(matrix.sum(1), 1, atol=1e-5) and not np.allclose(
+        matrix, np.eye(len(matrix)), atol=1e-3
+    )
 
 
 @pytest.mark.slow

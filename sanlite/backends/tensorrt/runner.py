@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +117,20 @@ class EngineNetwork(Network):
             self._kernels_size = stored.nbytes
             with suppress(OSError), atomic(self._kernels_file) as temporary:
                 temporary.write_bytes(bytes(stored))
+
+    def run(self, names: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """From and to the host, for a check. Closing the device frees the inputs' buffers."""
+        device = self.device
+        buffers = {name: device.empty(array.shape, array.dtype) for name, array in inputs.items()}
+        with closing(self.bind_inputs(buffers)) as step:
+            for name, array in inputs.items():
+                device.upload(buffers[name].ptr, array)
+            outputs = step.enqueue()
+            results = [np.empty(outputs[name].shape, outputs[name].dtype) for name in names]
+            for name, result in zip(names, results, strict=True):
+                device.download(result, outputs[name].ptr)
+            device.synchronize()
+        return results
 
     def close(self) -> None:
         # TensorRT frees an object with its last reference, and wants them freed in this order.

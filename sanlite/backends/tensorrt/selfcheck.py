@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sanlite.assets import PORTRAIT, PORTRAIT_BOX, PORTRAIT_EYES
 from sanlite.backends.base import Backend, View
 from sanlite.backends.peaks import decode_peaks
 from sanlite.errors import BackendError
+from sanlite.geometry import apply, crop
 from sanlite.image import read_image
 from sanlite.model.bundle import Bundle
 from sanlite.model.kinds import load
@@ -18,19 +20,36 @@ from sanlite.model.kinds import load
 LIMITS = {"points": 1.5, "boxes": 8.0, "scores": 10.0, "confidences": 15.0}
 _VIEW = View(np.array([[1.6, 0, 0.3], [0, 1.6, 0.3]], np.float32), 320, 320, 320, 320)
 
-#: For each name in LIMITS, a row for each run: (runs, ..., 2) for positions, (runs, ..., 1) for the rest.
+#: For names in LIMITS, a row for each run: (runs, ..., 2) for positions, (runs, ..., 1) for the rest.
 Results = Mapping[str, np.ndarray]
+Run = Callable[[list[str], dict[str, np.ndarray]], list[np.ndarray]]  # as a session's `run`
 
 
 class SelfCheckError(BackendError):
     """An engine that runs, and gives other results than the CPU."""
 
 
-def check_backend(backend: Backend, bundle: Bundle, finder: Bundle) -> dict[str, Any]:
-    """Run the finder and two crops, through the backend's own crop and decode."""
+def _affines(bundle: Bundle) -> np.ndarray:
     x0, y0, x1, y1 = PORTRAIT_BOX
     x, y, side = (x0 + x1) / 2, (y0 + y1) / 2, x1 - x0
-    affines = bundle.landmarks.crop.affines([(x, y, side, side, 0), (x + 3, y - 2, side + 5, side + 5, 0.1)])
+    return bundle.landmarks.crop.affines([(x, y, side, side, 0), (x + 3, y - 2, side + 5, side + 5, 0.1)])
+
+
+def check_points(engine: Run, reference: Run, bundle: Bundle) -> dict[str, Any]:
+    """For an engine from crops to points, beside the same graph on the CPU."""
+    affines, size = _affines(bundle), bundle.landmarks.crop.size
+
+    def run(network: Run, image: np.ndarray) -> Results:
+        crops = np.stack([crop(image, affine, size, size) for affine in affines])
+        points, scores = network(["points", "scores"], {"crops": crops})
+        return {"points": apply(affines, points), "scores": scores[..., None]}
+
+    return compare(partial(run, engine), partial(run, reference), read_image(PORTRAIT))
+
+
+def check_backend(backend: Backend, bundle: Bundle, finder: Bundle) -> dict[str, Any]:
+    """Run the finder and two crops, through the backend's own crop and decode."""
+    affines = _affines(bundle)
     # One face and many take different profiles of an engine, each with kernels of its own.
     batches = [[0], [1] if backend.one_pass else [1, 0] * 5]
 
@@ -78,8 +97,8 @@ def compare(
         scale = 100 / eyes if name in ("points", "boxes") else 100
         return round(float(worst * scale), 3) if np.isfinite(worst) else None  # JSON has no NaN
 
-    errors = {name: error(got, name) for name in LIMITS}
-    limits = {name: max(limit, 2 * (error(shaken, name) or 0)) for name, limit in LIMITS.items()}
+    errors = {name: error(got, name) for name in wanted}
+    limits = {name: max(LIMITS[name], 2 * (error(shaken, name) or 0)) for name in wanted}
     off = [name for name, size in errors.items() if size is None or size > limits[name]]
     return {"passed": not off, "off": off, "errors": errors, "limits": limits}
 

@@ -1,8 +1,10 @@
 """Which engine a bundle needs: its graph, the shapes it takes, and what tells it from any other engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from sanlite.backends.onnxruntime.cpu import Session
+from sanlite.backends.tensorrt import selfcheck
 from sanlite.backends.tensorrt.builder import Profile, build_engine
 from sanlite.backends.tensorrt.cache import read_record
 from sanlite.backends.tensorrt.library import Library
@@ -76,7 +78,12 @@ class EngineSpec:
 
     def check(self, network: EngineNetwork) -> dict[str, Any]:
         """Check an engine that no Detector runs, and give what to add to its record. See selfcheck.py."""
-        return {}
+        if self.decode == "kernel" or not self.bundle.landmarks.has_pupils:
+            return {}
+        cpu = Session(replace(self, precision="fp32").graph(), None)
+        result = selfcheck.check_points(network.run, cpu.run, self.bundle)
+        selfcheck.refuse_if_off(result, f"{self.role}.engine in {self.precision}", self.precision)
+        return {"check": result}
 
 
 def engine_specs(bundle: Bundle, precision: str, decode: str) -> list[EngineSpec]:

@@ -38,12 +38,13 @@ def test_a_detector_opens_the_folder_as_it_was_built(standin, tmp_path, portrait
         assert "backend='tensorrt', device='cuda:0', precision='fp32'" in repr(detector)
         assert nme(detector.predict(portrait).points, wanted.points)[0] < 1
         engines = {tuple(sorted(engine._tensors)) for engine in world.live if hasattr(engine, "_tensors")}
-    assert len(world.builds) == 2
+    roles = ["landmarks", *["heatmaps"] * (decode == "graph"), "finder"]  # the Detector needs the pupils too
+    assert len(world.builds) == len(roles)
 
-    records = [json.loads((out / f"{role}.json").read_text()) for role in ("landmarks", "finder")]
+    records = [json.loads((out / f"{role}.json").read_text()) for role in roles]
     assert output in records[0]["outputs"]
     assert records[0]["profiles"][0]["max"][0] == {"kernel": 256, "graph": 16}[decode]
-    assert engines == {tuple(sorted([record["input"], *record["outputs"]])) for record in records}
+    assert engines == {tuple(sorted([record["input"], *record["outputs"]])) for record in records[-2:]}
     for record, config in zip(records, world.builds, strict=True):
         built = [list(map(list, profile[record["input"]])) for profile in config._profiles]
         assert [list(profile.values()) for profile in record["profiles"]] == built
