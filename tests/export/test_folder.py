@@ -17,6 +17,8 @@ from sanlite.export.graphs import variant
 from sanlite.model.bundle import OWN_FINDER, Bundle, open_bundle, open_finder
 from tests.export.bundles import edited
 
+pytestmark = pytest.mark.slow
+
 FACE = [178, 85, 272, 178]
 
 

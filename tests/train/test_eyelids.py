@@ -81,6 +81,15 @@ def test_dark_glasses_and_shut_lids_hide_what_is_behind_them(points, tmp_path):
     for row, is_dark, hidden in zip(chosen.tolist(), dark, batch.hidden, strict=True):
         assert hidden.nonzero()[:, 0].tolist() == ([*range(36, 48), 68, 69] if is_dark else [68] * (row == 1))
 
+    batches = []
+    for settings in Augment(flip=0, **PLAIN), Augment(glasses=1.0, flip=0, **PLAIN):
+        torch.manual_seed(0)
+        batches.append(draw_batch(examples, chosen * 0, SQUARE, 128, settings, donors=Donors(None, eyes)))
+    bare, clear = batches
+    x, y = clear.points[:, 68].round().long().unbind(1)
+    assert (clear.images - bare.images).abs().amax((1, 2, 3)).median() > 0.3  # the frames show
+    assert clear.images[torch.arange(24), :, y, x].mean() > 0.6 and not clear.hidden.any()
+
 
 def test_a_swapped_eye_brings_its_pixels_and_its_labels(points, tmp_path):
     """The donor has shut lids, a dark spot on one point of each, and twice the light."""

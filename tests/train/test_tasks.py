@@ -165,6 +165,21 @@ def test_a_teacher_labels_faces_and_their_mirror_images(toy_data, toy_recipe, tm
     assert np.linalg.norm(kept.points[1] - truth[list(scheme_for(68).mirror)], axis=1).mean() < 0.06 * eyes
 
 
+@pytest.mark.slow
+def test_a_second_teacher_moves_all_but_the_eyes_halfway(toy_data, tmp_path):
+    (toy_data / "first.txt").write_text("\n".join((toy_data / "scenes.txt").read_text().splitlines()[:3]))
+    settings = ["sources={faces=['faces/face0.pts']}", "options.shut_eyes=''", "options.scenes=first.txt"]
+    settings += ["options.least_score=0", "options.views=1"]
+    found = []
+    for run, (teacher, second) in enumerate([("san-tiny", "''"), ("san", "''"), ("san-tiny", "san")]):
+        recipe = load_recipe("labels", [*settings, f"options.teacher={teacher}", f"options.second={second}"])
+        train(recipe, toy_data, tmp_path / str(run), "cpu")
+        found.append(np.load(tmp_path / str(run) / "scenes.npz")["points"][0, 0, :68])
+    first, second, both = found
+    assert np.array_equal(both[36:48], first[36:48]) and np.abs(first - second)[:36].mean() > 0.1
+    assert np.median(np.abs(both - (first + second) / 2)[:36]) < 0.03
+
+
 def test_the_landmark_stage_trains_on_the_finders_boxes(toy_data, toy_recipe, tmp_path):
     (toy_data / "two.txt").write_text("\n".join((toy_data / "scenes.txt").read_text().splitlines()[:6]))
     recipe = load_recipe(toy_recipe, ["options.finder=finder", "options.scenes=two.txt"])

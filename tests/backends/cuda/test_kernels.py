@@ -16,6 +16,8 @@ from tests.backends.cuda import kernel_checks as checks
 from tests.backends.cuda.standin import StandInDevice, device_frame, resident
 from tests.image.layouts import in_layout
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
 def opened(request):

@@ -14,6 +14,8 @@ from sanlite.evaluation.metrics import nme
 from sanlite.pipeline.constants import CONSTANTS
 from tests.backends.tensorrt import standin_tensorrt as api
 
+pytestmark = pytest.mark.slow
+
 
 def opened(folder, precision="fp32"):
     return Detector("san-tiny", "tensorrt", precision=precision, cache_dir=folder)
@@ -33,7 +35,6 @@ def wanted(portrait):
         return found, boxes, reference.predict(portrait, boxes)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("rtx", "graphs", "precision"), [(False, False, "fp32"), (True, True, "fp16")])
 def test_changing_face_counts_give_the_cpus_points(
     standin, tmp_path, portrait, wanted, rtx, graphs, precision
