@@ -23,6 +23,7 @@ CUT, RAISED = 1.2, 0.1  # a tight cut's side and how far above the landmarks it 
 # The clips' one blink, and with it the frames in which the lids move. Model-labelled, from the frames.
 BLINK_CLIP, BLINK, MOVING = "yes.mkv", slice(56, 58), slice(55, 60)
 DRIVER = "scenes/train/59_peopledrivingcar_peopledrivingcar_59_401.*"
+DRIVERS_LEFT = 140  # the passenger, who wears no sunglasses, lies further left
 
 Row = dict[str, Any]
 Light = Callable[[np.ndarray], np.ndarray]
@@ -117,7 +118,9 @@ def sunglasses_row(detector: Detector, data: Path) -> Row:
         image, box = read_image(face.image), tight_boxes(face.points[None])
         both = (detector.predict(one, box) for one in (image, with_sunglasses(image, face.points, random)))
         read.append([np.isfinite(readings(faces)[3:5]).any() for faces in both])
-    driver = detector.predict(next(data.glob(DRIVER)))
+    with Detector(detector.bundle.folder, device="cpu", threads=1) as of_all:
+        people = of_all.predict(next(data.glob(DRIVER)))
+    driver = people[people.boxes[:, 0] > DRIVERS_LEFT]
     return {
         **dict(
             zip(("% with a reading", "% in painted sunglasses"), 100 * np.mean(read, axis=0), strict=True)

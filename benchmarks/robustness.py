@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -63,23 +63,17 @@ def matched(found: np.ndarray, truth: np.ndarray) -> tuple[float, int]:
     return float(nme(found[overlaps.argmax()][None], truth[None])[0]), int((overlaps >= 0.3).sum())
 
 
-def shrunk_into(
-    faces: list[Face], side: int, width: int, height: int, random: np.random.Generator
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """Frames that hold 12 photos each, shrunk until the face's tight box is `side` pixels long."""
-    cell = np.array([width // 4, height // 3])
-    for first in range(0, len(faces), 12):
-        frame, truths = np.full((height, width, 3), 110, np.uint8), []
-        for index, (image, points) in enumerate(faces[first : first + 12]):
-            zoom = side / np.ptp(points, axis=0).max()
-            small = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
-            x, y = random.integers(0, cell - small.shape[1::-1]) + cell * (index % 4, index // 4)
-            frame[y : y + small.shape[0], x : x + small.shape[1]] = small
-            truths.append((points + 0.5) * zoom - 0.5 + (x, y))
-        yield frame, truths
+def pasted(face: Face, side: int, background: np.ndarray, random: np.random.Generator) -> Face:
+    """The photo, shrunk until the face's tight box is `side` pixels long, somewhere in a background."""
+    (image, points), frame = face, background.copy()
+    zoom = side / np.ptp(points, axis=0).max()
+    small = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+    x, y = random.integers(0, np.subtract(frame.shape[1::-1], small.shape[1::-1]))
+    frame[y : y + small.shape[0], x : x + small.shape[1]] = small
+    return frame, (points + 0.5) * zoom - 0.5 + (x, y)
 
 
-def accuracy(model: str, faces: list[Face]) -> list[dict[str, Any]]:
+def accuracy(model: str, faces: list[Face], photos: list[np.ndarray]) -> list[dict[str, Any]]:
     random = np.random.default_rng(0)
     plain = Detector(model, device="cpu", threads=1)
     turning = Detector(model, device="cpu", threads=1, any_rotation=True)
@@ -91,12 +85,11 @@ def accuracy(model: str, faces: list[Face]) -> list[dict[str, Any]]:
     def found(detector: Detector, face: Face) -> tuple[float, int]:
         return matched(detector.predict(face[0]).points, face[1])
 
-    def shrunk(detector: Detector, side: int, width: int, height: int) -> list[tuple[float, int]]:
+    def shrunk(detector: Detector, side: int, *size: int, behind: Any = photos) -> list[tuple[float, int]]:
+        """One to a frame, since a finder may take neighbours for a sign of small faces."""
         return [
-            matched(points, truth)
-            for frame, truths in shrunk_into(faces, side, width, height, random)
-            for points in [detector.predict(frame).points]
-            for truth in truths
+            found(detector, pasted(face, side, cv2.resize(background, size), random))
+            for face, background in zip(faces, cycle(behind))
         ]
 
     cases = {
@@ -112,10 +105,12 @@ def accuracy(model: str, faces: list[Face]) -> list[dict[str, Any]]:
         "random rotations, any_rotation": [
             found(turning, turned(face, random.uniform(0, 360))) for face in faces
         ],
+        "32 pixels in a gray 640x480": shrunk(
+            plain, 32, 640, 480, behind=[np.full((1, 1, 3), 110, np.uint8)]
+        ),
         "32 pixels in 640x480": shrunk(plain, 32, 640, 480),
         "48 pixels in 640x480": shrunk(plain, 48, 640, 480),
         "64 pixels in 1080p": shrunk(plain, 64, 1920, 1080),
-        "80 pixels in 1080p": shrunk(plain, 80, 1920, 1080),
         "40 pixels in 1080p, min_face=32": shrunk(small, 40, 1920, 1080),
     }
     rows = []
@@ -156,9 +151,10 @@ def main() -> None:
     cv2.setNumThreads(1)
     annotations = read_annotations(options.data / "validation")
     faces = [(read_image(face.image), face.points) for face in annotations]
+    photos = [read_image(path) for path in sorted(options.data.glob("scenes/test/noface_*"))]
     with tempfile.TemporaryDirectory() as scratch:
         result = {
-            "validation faces": [row for model in options.models for row in accuracy(model, faces)],
+            "validation faces": [row for model in options.models for row in accuracy(model, faces, photos)],
             "scaling, min_face=32": [
                 row for model in options.models for row in scaling(model, Path(scratch))
             ],
