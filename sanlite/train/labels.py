@@ -18,6 +18,7 @@ from sanlite.geometry import RotatedBox, ShapeModel, tight_boxes
 from sanlite.image import IMAGE_SUFFIXES, load_image, read_image
 from sanlite.model.bundle import FLOAT_GRAPH, Bundle
 from sanlite.pipeline.pipeline import Pipeline
+from sanlite.schemes import Scheme
 from sanlite.train.data import Face, read_sources, with_pupils
 from sanlite.train.examples import Row, extent, load_rows
 from sanlite.train.eyelids import SHUT, Eye, close_lids, eyes_of
@@ -30,6 +31,7 @@ from sanlite.train.task import open_named, resolve
 VIEWS = ((0.98, 0.04), (1.06, -0.06), (0.94, 0.12), (1.1, -0.12), (1.02, 0.0))
 _Views = Annotated[int, f"from 1 to {len(VIEWS)}", lambda views: 1 <= views <= len(VIEWS)]
 TEACHERS_SHARE = 0.6  # of a label that the source has too
+SOURCES_SHARE = 0.25  # of a label of the jaw, a brow or the nose
 FURTHEST = 0.025  # of the face's size: a teacher that is further from the source's label has probably failed
 FITTED = 4000  # faces, at most, that the offset between two conventions is fitted to
 
@@ -72,15 +74,15 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
         points: np.ndarray = np.full((len(rows), 2, scheme.count, 2), np.nan, np.float32)
         points[:, :, :count], scores = _label(teacher, rows, options.views, device)
         if second:
-            eyes = [index for name, own in scheme.regions.items() if name.endswith("_eye") for index in own]
-            rest = np.setdiff1d(np.arange(count), eyes)
+            rest = np.setdiff1d(np.arange(count), _regions(scheme, "eye"))
             theirs, _ = _label(second, rows, options.views, device)
             points[:, :, rest] = _towards(points[:, :, rest], theirs[:, :, rest], 0.5)
         labelled = np.array([row.face.points is not None for row in rows])
         shut = np.full((len(rows), 2, 2), name == "shut-eyes")
         if labelled.any():
             own = np.array([_own_points(row.face) for row in rows if row.face.points is not None])
-            points[labelled] = _combine(own, points[labelled], count)
+            outline = [] if name in options.keep else _regions(scheme, "jaw", "brow", "nose")
+            points[labelled] = _combine(own, points[labelled], count, outline)
         if options.shut_eyes:
             if labelled.any():
                 shut[labelled] = _shut(own, eyes_of(scheme))
@@ -110,6 +112,10 @@ def _whole_pictures(folder: Path) -> list[Face]:
     return [
         Face(image, None, None, np.array([0, 0, *read_image(image).shape[1::-1]]) - 0.5) for image in images
     ]
+
+
+def _regions(scheme: Scheme, *words: str) -> list[int]:
+    return [index for name, own in scheme.regions.items() if set(words) & {*name.split("_")} for index in own]
 
 
 def _label(model: Bundle, rows: list[Row], views: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
@@ -152,10 +158,11 @@ def _shut(own: np.ndarray, eyes: list[Eye]) -> np.ndarray:
     return torch.stack([eye.openness(points) < SHUT for eye in eyes], 1).view(-1, 2, 2).numpy()
 
 
-def _combine(own: np.ndarray, teachers: np.ndarray, count: int) -> np.ndarray:
+def _combine(own: np.ndarray, teachers: np.ndarray, count: int, outline: list[int]) -> np.ndarray:
     """A source's (N, 2, K, 2) labels, moved to the teacher's convention, then towards its points.
 
     The two err apart, so their mean beats either. Where the teacher fails, the source's labels stand.
+    Not so along the `outline`, where sets differ by more than an offset: there the teacher leads.
     """
     combined = np.where(np.isnan(own), teachers, own)
     for side in range(2):
@@ -163,6 +170,7 @@ def _combine(own: np.ndarray, teachers: np.ndarray, count: int) -> np.ndarray:
         if len(ours) > 4 * count:  # fewer say too little of the offset
             ours = ShapeModel(fit_shape(ours[:FITTED], theirs[:FITTED]))(ours)
         combined[:, side, :count] = _towards(ours, theirs, TEACHERS_SHARE)
+        combined[:, side, outline] = _towards(theirs, ours, SOURCES_SHARE)[:, outline]
     return combined
 
 
