@@ -98,7 +98,8 @@ def test_programs_get_no_pupils_unasked_and_the_detector_still_does(standin, tmp
     assert shape_of(graph.outputs[0]) == ["batch", bundle.landmarks.scheme.count, 2]
     record = cache.read_record(out / "follow.engine")
     assert record["shape"] == [192, 160] and record["outputs"][4:] == ["count", "depth"]
-    assert record["check"]["passed"] and check_built(built := open_bundle(out), open_finder(None, built), 0)
+    built = open_bundle(out)
+    assert record["check"]["passed"] and check_built(built, open_finder(None, built), 0)
     wanted = Detector(bundle.folder, device="cpu", precision="fp32", threads=1).predict(portrait)
     with Detector(out, cache_dir=tmp_path / "cache") as detector:
         assert detector.backend.name == "tensorrt" and len(world.builds) == 5
