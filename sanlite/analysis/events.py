@@ -23,7 +23,7 @@ _LATELY = 0.4  # a blink is a fall from the eye's openness over this time
 
 # Each pair is where a state begins and where it ends, so that a reading that hovers is not counted twice.
 _SHUT = 0.35, 0.5  # of the resting eye
-_DIP = 0.65, 0.75  # of the eye's openness lately
+_DIP = 0.6, 0.75  # of the eye's openness lately
 _YAWN = 0.5, 0.35  # mouth openness
 _AWAY = 30.0, 22.0  # degrees to either side
 
