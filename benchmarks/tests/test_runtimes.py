@@ -1,4 +1,4 @@
-"""Each file runs, with the right result, wherever the table of docs/export.md says that it does."""
+"""Each file runs, with the right result, wherever the table of export/README.md says that it does."""
 
 import importlib.util
 import re
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 MODEL = "san"  # it has every kind of layer that san-tiny has
 TABLE = re.findall(
-    r"^\| ([\w`, ]+) \| ([\w ,]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "docs/export.md").read_text(), re.M
+    r"^\| ([\w`, ]+) \| ([\w ,]+) \|((?: (?:yes|no) \|){4})$", (ROOT / "export/README.md").read_text(), re.M
 )
 ROWS = [
     (part, kind, cells)

@@ -126,8 +126,9 @@ def test_cpp_follows_a_face_and_draws_it(desk, tmp_path, tiny, portrait, name, f
     assert rows[:, 0, 0].tolist() == [*range(1, 9)] and abs(rows[..., 2:] - truth).mean((1, 2)).max() < 1
     video = cv2.VideoCapture(str(tmp_path / "out.mp4"))
     drawn = [video.read()[1] for _ in range(9)][-1].astype(int)
-    x, y = ((rows[-1, :16, 2:] + rows[-1, 1:17, 2:]) / 2).round().astype(int).T  # between the jaw's points
-    assert (drawn[y, x, 1] > drawn[y, x, 2] + 20).all()
+    x, y = ((rows[-1, :16, 2:] + rows[-1, 1:17, 2:]) / 2).astype(int).T  # between the jaw's points
+    green = drawn[..., 1] - drawn[..., 2]  # a thin line passes between the four pixels round a place
+    assert (np.max([green[y + j, x + i] for i in (0, 1) for j in (0, 1)], axis=0) > 40).all()
     again = subprocess.run(command, capture_output=True)
     assert again.returncode == 1 and b"exists" in again.stderr
 

@@ -143,9 +143,9 @@ def test_a_new_calibration_keeps_the_shape_model(tmp_path, portrait_path):
 
 
 def test_an_export_into_another_models_folder_leaves_that_model_whole(tmp_path):
-    shutil.copytree(open_bundle("san").folder, tmp_path / "mine")
+    shutil.copytree(open_bundle("san-open").folder, tmp_path / "mine")
     assert export("san-tiny", "--out", tmp_path / "mine", "--precision", "fp32").exit_code == 0
-    assert open_bundle(tmp_path / "mine").read("shape.npy") == open_bundle("san").read("shape.npy")
+    assert open_bundle(tmp_path / "mine").read("shape.npy") == open_bundle("san-open").read("shape.npy")
 
 
 def test_a_folder_never_holds_two_models(tmp_path, blind_finder):

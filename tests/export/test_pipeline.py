@@ -63,7 +63,7 @@ def default():
 
 SCENES = {
     "portrait": (lambda image: image, 1),
-    "tilted": (lambda image: turned(image, 30), 1),
+    "tilted": (lambda image: turned(image, 32), 1),  # at 30, rounding decides whether a third pass is due
     "mixed": (mixed, 3),
     "cut by the edge": (lambda image: image[70:300, 190:], 1),
     "tall": (lambda image: np.pad(image[:260, 160:290], ((300, 100), (0, 0), (0, 0))), 1),
