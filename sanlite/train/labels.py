@@ -162,7 +162,7 @@ def _combine(own: np.ndarray, teachers: np.ndarray, count: int, outline: list[in
     """A source's (N, 2, K, 2) labels, moved to the teacher's convention, then towards its points.
 
     The two err apart, so their mean beats either. Where the teacher fails, the source's labels stand.
-    Not so along the `outline`, where sets differ by more than an offset: there the teacher leads.
+    Not so along the `outline`, which each set places by a rule of its own: there the teacher leads.
     """
     combined = np.where(np.isnan(own), teachers, own)
     for side in range(2):
