@@ -108,7 +108,8 @@ class Pipeline:
         x0, y0, x1, y1 = part or (0, 0, frame.shape[1], frame.shape[0])
         plan, found = plan_views(y1 - y0, x1 - x0, min_face or self.min_face, self.any_rotation), []
         finest, glances = plan[0][0], self.backend.sparse and self.min_face is None and not self.any_rotation
-        if glances and max(finest.width, finest.height) >= CONSTANTS.least_glanced_side:
+        untiled = math.isinf(plan[1][0].largest_area)
+        if glances and max(finest.width, finest.height) >= CONSTANTS.least_glanced_side and untiled:
             step = max(y1 - y0, x1 - x0) / CONSTANTS.view_side
             glance, doubts = plan_views(y1 - y0, x1 - x0, CONSTANTS.smallest_face * step, False), []
             for one in self._search(frame, glance, self._floor - CONSTANTS.glance_margin, x0, y0):
@@ -240,7 +241,7 @@ class Pipeline:
         try:
             located = self.live_backend().locate(frames, affines, landmarks)
         except Exception:
-            self.live_backend()  # as in `find`
+            self.live_backend()  # as in `_search`
             raise
         if shape is None:
             return located
