@@ -20,7 +20,7 @@ class Constants(NamedTuple):
     # A large frame first gets a glance at `view_side`. Even a face of 8 pixels leaves a faint peak there, so
     # the finest view is needed only in windows round the peaks that the glance does not settle.
     least_glanced_side: int = 480  # of the finest view
-    glance_margin: float = 2.4  # how far below the candidates' floor, as a logit, a peak still gets one
+    glance_margin: float = 2.4  # a peak this far below the candidates' least logit still gets a window
     window: int = 128
     window_margin: int = 16  # context round the part that a window answers for
 

@@ -39,7 +39,7 @@ FITTED = 4000  # faces, at most, that the offset between two conventions is fitt
 @dataclass(frozen=True)
 class Options:
     teacher: str
-    second: str = ""  # another model with the same points, which is averaged in, but for the eyes
+    second: str = ""  # another teacher, averaged with the first at every point except the eyes
     keep: list[str] = field(default_factory=list)  # sources that keep their labels, but for mirror images
     scenes: str = ""  # a WIDER list whose faces become the source "scenes"
     smallest: float = 36.0  # pixels, of a face in those scenes

@@ -119,7 +119,7 @@ class EngineNetwork(Network):
                 temporary.write_bytes(bytes(stored))
 
     def run(self, names: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """From and to the host, for a check. Closing the device frees the inputs' buffers."""
+        """Run once on host arrays, for a check. The inputs stay in GPU memory until the device closes."""
         device = self.device
         buffers = {name: device.empty(array.shape, array.dtype) for name, array in inputs.items()}
         with closing(self.bind_inputs(buffers)) as step:
