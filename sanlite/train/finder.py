@@ -1,6 +1,5 @@
 """Training the face finder on windows of scenes, with faces of every size and its own mistakes."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -23,7 +22,7 @@ from sanlite.train.finder_loss import finder_loss
 from sanlite.train.recipe import Phase, Recipe
 from sanlite.train.records import Count, Share, record
 from sanlite.train.task import Task, resolve
-from sanlite.train.windows import TILE, Pyramid, as_mosaics, as_tiles
+from sanlite.train.windows import TILE, Pyramid, as_mosaics, as_tiles, free_places
 
 MOST_FACES = 64  # the largest of each scene; the rest of a crowd are too small to count
 SHARPEST = 11  # pixels in the photo; a smaller face, enlarged, is a smudge that would teach false alarms
@@ -40,7 +39,7 @@ class Model:
 class Options:
     scenes: str  # a list in WIDER's format
     size: Annotated[int, "a multiple of 32", lambda size: size and not size % 32] = 256
-    mosaics: Share = 0.0  # of a batch: made of small windows, each round a small face
+    mosaics: Share = 0.0  # of a batch's area: small windows, pasted in, each round a small face
     masks: Share = 0.0  # of the windows: the face's mouth and nose are covered
     surest_mistake: Share = 1.0  # a surer one is taken for a face that the labels miss
     augment: dict[str, Any] = field(default_factory=dict)
@@ -182,27 +181,32 @@ class FinderTask(Task):
         return Windows(augment.change_look(images, self.augment), photos, transforms)
 
     def loss(self) -> Tensor:
-        batch, across = self.recipe.batch, self.options.size // TILE
-        mosaics = min(math.ceil(self.options.mosaics * batch), batch - 1)
-        whole = self._windows(batch - mosaics)
-        if not mosaics:
+        whole, across = self._windows(self.recipe.batch), self.options.size // TILE
+        if not self.options.mosaics:
             return self._loss(self._maps(whole.images), whole)
-        tiles = self._windows(mosaics * across**2, tiles=True)
-        maps = self._maps(torch.cat([whole.images, as_mosaics(tiles.images, across)]))
-        return self._loss(maps[:-mosaics], whole) + self._loss(as_tiles(maps[-mosaics:], across), tiles)
+        # Tiles go among real surroundings. In mosaics of their own, the finder learnt to expect a crowd.
+        places = free_places(*self._faces(whole), across, self.options.mosaics)
+        tiles, images = self._windows(len(places), tiles=True), as_tiles(whole.images, across)
+        maps = self._maps(as_mosaics(images.index_copy(0, places, tiles.images), across))
+        shown = as_mosaics(as_tiles(torch.ones_like(maps[:, :1]), across).index_fill(0, places, 0), across)
+        return self._loss(maps, whole, shown.flatten(1)) + self._loss(as_tiles(maps, across)[places], tiles)
 
     def _maps(self, images: Tensor) -> Tensor:
         with self.autocast():
             return self.net(as_pixels(images)).float()
 
-    def _loss(self, maps: Tensor, windows: Windows) -> Tensor:
+    def _faces(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        """The centres and sides of each window's faces."""
         _, photos, transforms = windows
         boxes = self.boxes[photos]
-        centres = to_crop(transforms, (boxes[..., :2] + boxes[..., 2:]) / 2)
         # A box keeps the face's own width and height, however the window is rolled.
         steps = transforms[:, None, :, :2].square().sum(2).sqrt()
         sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=0) / steps
-        return finder_loss(maps, centres, sides, self.valid[photos], photos < len(self.scenes))
+        return to_crop(transforms, (boxes[..., :2] + boxes[..., 2:]) / 2), sides
+
+    def _loss(self, maps: Tensor, windows: Windows, shown: Tensor | float = 1.0) -> Tensor:
+        photos = windows.photos
+        return finder_loss(maps, *self._faces(windows), self.valid[photos], photos < len(self.scenes), shown)
 
     def validate(self, net: Finder) -> float:
         """One minus the AP on held-out scenes at 320 pixels, counting the faces that show from 16 pixels."""

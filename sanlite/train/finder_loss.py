@@ -11,12 +11,14 @@ from sanlite.nets.finder import STRIDE, UNIT, cell_centres
 SMALLEST = 9  # pixels in the window; a smaller face is neither taught nor punished
 
 
-def finder_loss(maps: Tensor, centres: Tensor, sides: Tensor, valid: Tensor, complete: Tensor) -> Tensor:
+def finder_loss(
+    maps: Tensor, centres: Tensor, sides: Tensor, valid: Tensor, complete: Tensor, shown: Tensor | float = 1.0
+) -> Tensor:
     """Focal loss on the score and L1 on the box, for (N, M) faces given by centre and sides.
 
     A cell should fire as far as it is near a face's centre and frames that face well, so that a local maximum
     is also the best box. Where a window's labels are not `complete`, only the known face's surroundings are
-    background, since there may be other faces.
+    background, since there may be other faces. `shown` is 0 for the cells that something was pasted over.
     """
     cells = cell_centres(maps).flatten(0, 1)
     sizes = sides.prod(2).sqrt()
@@ -29,10 +31,10 @@ def finder_loss(maps: Tensor, centres: Tensor, sides: Tensor, valid: Tensor, com
 
     # Boxes are taught beyond the core, since prediction averages a maximum's box with its neighbours'.
     on_face = of_nearest(valid & (sizes >= SMALLEST)) & (distance < 2.4)
-    background = (distance >= 2.4) & (complete[:, None] | (distance < 5))
+    background = ((distance >= 2.4) & (complete[:, None] | (distance < 5))) * shown
     closeness = ((1.9 - distance) / 0.9).clamp(0, 1) * on_face
     # A large face has many cells, and a crowd many faces. They count for more, but not in proportion.
-    weight = on_face * STRIDE / (2 * of_nearest(reach))
+    weight = on_face * shown * STRIDE / (2 * of_nearest(reach))
     weight = weight * ((weight * closeness).sum(1, keepdim=True) / 8).clamp(min=1).rsqrt()
 
     logit, offset, log_sides = maps.flatten(2).mT.split([1, 2, 2], dim=2)

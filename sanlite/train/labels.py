@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,6 @@ from sanlite.geometry import RotatedBox, ShapeModel, tight_boxes
 from sanlite.image import IMAGE_SUFFIXES, load_image, read_image
 from sanlite.model.bundle import FLOAT_GRAPH, Bundle
 from sanlite.pipeline.pipeline import Pipeline
-from sanlite.schemes import Scheme
 from sanlite.train.data import Face, read_sources, with_pupils
 from sanlite.train.examples import Row, extent, load_rows
 from sanlite.train.eyelids import SHUT, Eye, close_lids, eyes_of
@@ -31,7 +31,6 @@ from sanlite.train.task import open_named, resolve
 VIEWS = ((0.98, 0.04), (1.06, -0.06), (0.94, 0.12), (1.1, -0.12), (1.02, 0.0))
 _Views = Annotated[int, f"from 1 to {len(VIEWS)}", lambda views: 1 <= views <= len(VIEWS)]
 TEACHERS_SHARE = 0.6  # of a label that the source has too
-SOURCES_SHARE = 0.25  # of a label of the jaw, a brow or the nose
 FURTHEST = 0.025  # of the face's size: a teacher that is further from the source's label has probably failed
 FITTED = 4000  # faces, at most, that the offset between two conventions is fitted to
 
@@ -45,7 +44,7 @@ class Options:
     smallest: float = 36.0  # pixels, of a face in those scenes
     least_score: Share = 0.5  # a face that had only a box is dropped below this mean score
     shut_eyes: str = ""  # a folder of pictures, each filled by a face with shut eyes: the source "shut-eyes"
-    pupils: bool = False  # also keep those that the sources have
+    pupils: str = ""  # a model with pupils, which labels them where a source has none
     views: _Views = 5  # of a face, and as many of its mirror image
 
 
@@ -56,8 +55,11 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
     second = open_named(options.second, out, "san") if options.second else None
     if second and second.landmarks.scheme != teacher.landmarks.scheme:
         raise InputError(f"{options.second}: has other landmarks than {options.teacher}")
+    pupils = open_named(options.pupils, out, "san") if options.pupils else None
+    if pupils and not pupils.landmarks.has_pupils:
+        raise InputError(f"{options.pupils}: has no pupils")
     count = teacher.landmarks.scheme.count
-    scheme = with_pupils(teacher.landmarks.scheme) if options.pupils else teacher.landmarks.scheme
+    scheme = with_pupils(teacher.landmarks.scheme) if pupils else teacher.landmarks.scheme
     sources = read_sources(recipe.sources, scheme.count, data, out, scheme)
     if options.scenes:
         sources["scenes"] = [
@@ -72,17 +74,22 @@ def write_labels(recipe: Recipe, data: Path, out: Path, device: torch.device) ->
             continue
         rows = load_rows({name: faces}, 2 * teacher.landmarks.crop.size)
         points: np.ndarray = np.full((len(rows), 2, scheme.count, 2), np.nan, np.float32)
-        points[:, :, :count], scores = _label(teacher, rows, options.views, device)
+        found, scores = _label(teacher, rows, options.views, device)
+        points[:, :, :count] = found[:, :, :count]
+        lacking = np.array([row.face.visible is None or not row.face.visible[0, -1] for row in rows])
+        if pupils and lacking.any():
+            found, _ = _label(pupils, list(compress(rows, lacking)), options.views, device)
+            points[lacking, :, count:] = found[:, :, -2:]
         if second:
-            rest = np.setdiff1d(np.arange(count), _regions(scheme, "eye"))
+            eyes = [*scheme.regions.get("right_eye", ()), *scheme.regions.get("left_eye", ())]
+            rest = np.setdiff1d(np.arange(count), eyes)
             theirs, _ = _label(second, rows, options.views, device)
             points[:, :, rest] = _towards(points[:, :, rest], theirs[:, :, rest], 0.5)
         labelled = np.array([row.face.points is not None for row in rows])
         shut = np.full((len(rows), 2, 2), name == "shut-eyes")
         if labelled.any():
             own = np.array([_own_points(row.face) for row in rows if row.face.points is not None])
-            outline = [] if name in options.keep else _regions(scheme, "jaw", "brow", "nose")
-            points[labelled] = _combine(own, points[labelled], count, outline)
+            points[labelled] = _combine(own, points[labelled], count)
         if options.shut_eyes:
             if labelled.any():
                 shut[labelled] = _shut(own, eyes_of(scheme))
@@ -114,16 +121,12 @@ def _whole_pictures(folder: Path) -> list[Face]:
     ]
 
 
-def _regions(scheme: Scheme, *words: str) -> list[int]:
-    return [index for name, own in scheme.regions.items() if set(words) & {*name.split("_")} for index in own]
-
-
 def _label(model: Bundle, rows: list[Row], views: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
     backend = "auto" if model.has(FLOAT_GRAPH) and device.type == "cpu" else "torch"
     with Detector(model.folder, backend, str(device), threads=torch.get_num_threads()) as detector:
         found = [_look(detector.pipeline, row, views) for row in tqdm(rows, rows[0].source, mininterval=1)]
     points, scores = map(np.array, zip(*found, strict=True))
-    return points[:, :, : model.landmarks.scheme.count], scores
+    return points, scores
 
 
 def _look(pipeline: Pipeline, row: Row, views: int) -> tuple[np.ndarray, float]:
@@ -158,11 +161,10 @@ def _shut(own: np.ndarray, eyes: list[Eye]) -> np.ndarray:
     return torch.stack([eye.openness(points) < SHUT for eye in eyes], 1).view(-1, 2, 2).numpy()
 
 
-def _combine(own: np.ndarray, teachers: np.ndarray, count: int, outline: list[int]) -> np.ndarray:
+def _combine(own: np.ndarray, teachers: np.ndarray, count: int) -> np.ndarray:
     """A source's (N, 2, K, 2) labels, moved to the teacher's convention, then towards its points.
 
     The two err apart, so their mean beats either. Where the teacher fails, the source's labels stand.
-    Not so along the `outline`, which each set places by a rule of its own: there the teacher leads.
     """
     combined = np.where(np.isnan(own), teachers, own)
     for side in range(2):
@@ -170,7 +172,6 @@ def _combine(own: np.ndarray, teachers: np.ndarray, count: int, outline: list[in
         if len(ours) > 4 * count:  # fewer say too little of the offset
             ours = ShapeModel(fit_shape(ours[:FITTED], theirs[:FITTED]))(ours)
         combined[:, side, :count] = _towards(ours, theirs, TEACHERS_SHARE)
-        combined[:, side, outline] = _towards(theirs, ours, SOURCES_SHARE)[:, outline]
     return combined
 
 

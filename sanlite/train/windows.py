@@ -1,5 +1,6 @@
 """What the finder's training windows need beyond a face crop: strong shrinking, and mosaics."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -39,6 +40,15 @@ class Pyramid(Bank):
         scaled = transforms * scale[..., None]
         scaled[:, :, 2] += (scale - 1) / 2  # a pixel's centre is a whole number at every level
         return super().sample(ids + self.count * level.long(), scaled, size, repeat)
+
+
+def free_places(centres: Tensor, sides: Tensor, across: int, share: float) -> Tensor:
+    """A share of the windows' tiles, as `as_tiles` numbers them, clear of (N, M, 2) faces where possible."""
+    line = (torch.arange(across, device=centres.device) + 0.5) * TILE
+    near = (centres[..., None] - line).abs() < (sides[..., None] + TILE) / 2 * (sides[..., None] > 0)
+    taken = (near[:, :, 1, :, None] & near[:, :, 0, None, :]).any(1).flatten(1).float()
+    order = (taken + torch.rand_like(taken)).flatten().argsort()
+    return order[: math.ceil(share * len(order))]
 
 
 def as_mosaics(tiles: Tensor, across: int) -> Tensor:

@@ -13,7 +13,8 @@ from sanlite.train.pipeline import load_steps
 from sanlite.train.provenance import RESEARCH, provenance
 from sanlite.train.recipe import load_recipe
 
-MADE_BY = {"san": "finish", "san-tiny": "finish", "san-open": "san-open", "finder-open": "san-open"}
+MADE_BY = {"san": "finish", "san-tiny": "finish", "finder": "finish"}
+MADE_BY |= {"san-open": "san-open", "finder-open": "san-open"}
 
 
 def texts(value):

@@ -7,7 +7,7 @@ import torch
 from sanlite.train.augment import in_boxes
 from sanlite.train.bank import affines, pixel_grid, to_picture
 from sanlite.train.covers import add_masks, surround
-from sanlite.train.windows import Pyramid, as_mosaics, as_tiles
+from sanlite.train.windows import Pyramid, as_mosaics, as_tiles, free_places
 
 CPU = torch.device("cpu")
 FIRST = torch.zeros(1, dtype=torch.long)
@@ -61,3 +61,9 @@ def test_a_mask_covers_the_mouth_and_not_the_eyes(white):
     masked, covered = add_masks(torch.full((1, 3, 64, 64), -1.0), to_face, eye_and_mouth, white)
     assert (masked[0, :, 44, 24:40] >= 0).all() and (masked[0, :, :24] < 0).all()
     assert covered.tolist() == [[False, True]]
+
+
+def test_tiles_are_pasted_clear_of_the_faces():
+    # The first window's face spans its two upper tiles. The second has none.
+    centres, sides = torch.tensor([[[64.0, 20]], [[90, 90]]]), torch.tensor([[[30.0, 30]], [[0, 0]]])
+    assert sorted(free_places(centres, sides, 2, 0.75).tolist()) == [2, 3, 4, 5, 6, 7]
