@@ -106,19 +106,13 @@ class Pipeline:
         `min_face` sets the scale of this one search, and `part` limits it.
         """
         x0, y0, x1, y1 = part or (0, 0, frame.shape[1], frame.shape[0])
-        plan, found = plan_views(y1 - y0, x1 - x0, min_face or self.min_face, self.any_rotation), []
+        plan = plan_views(y1 - y0, x1 - x0, min_face or self.min_face, self.any_rotation)
+        found: list[Candidate] = []
         finest, glances = plan[0][0], self.backend.sparse and self.min_face is None and not self.any_rotation
         untiled = math.isinf(plan[1][0].largest_area)
         if glances and max(finest.width, finest.height) >= CONSTANTS.least_glanced_side and untiled:
-            step = max(y1 - y0, x1 - x0) / CONSTANTS.view_side
-            glance, doubts = plan_views(y1 - y0, x1 - x0, CONSTANTS.smallest_face * step, False), []
-            for one in self._search(frame, glance, self._floor - CONSTANTS.glance_margin, x0, y0):
-                left, top, right, bottom = one.box
-                if not CONSTANTS.is_settled(one.logit, math.sqrt((right - left) * (bottom - top)) / step):
-                    doubts.append((one.logit, (left + right) / 2 - x0, (top + bottom) / 2 - y0))
-                elif one.logit > self._floor:
-                    found.append(one)
-            plan = plan_windows(finest, [doubt[1:] for doubt in sorted(doubts, reverse=True)])
+            found, doubts = self._glance(frame, x0, y0, x1, y1)
+            plan = plan_windows(finest, doubts)
         found += self._search(frame, plan, self._floor, x0, y0)
         if not self._weight:  # with no face head, nothing could save the others later
             found = [one for one in found if sigmoid(one.logit) >= self._threshold]
@@ -130,6 +124,20 @@ class Pipeline:
             same = list(turn)
             candidates += non_max_suppression(same, [one.box for one in same], CONSTANTS.max_overlap)
         return candidates
+
+    def _glance(
+        self, frame: Frame, x0: int, y0: int, x1: int, y1: int
+    ) -> tuple[list[Candidate], list[tuple[float, float]]]:
+        """The candidates that a coarse view settles, and where in the part to look closer, best first."""
+        step, found, doubts = max(y1 - y0, x1 - x0) / CONSTANTS.view_side, [], []
+        plan = plan_views(y1 - y0, x1 - x0, CONSTANTS.smallest_face * step, False)
+        for one in self._search(frame, plan, self._floor - CONSTANTS.glance_margin, x0, y0):
+            left, top, right, bottom = one.box
+            if not CONSTANTS.is_settled(one.logit, math.sqrt((right - left) * (bottom - top)) / step):
+                doubts.append((one.logit, (left + right) / 2 - x0, (top + bottom) / 2 - y0))
+            elif one.logit > self._floor:
+                found.append(one)
+        return found, [doubt[1:] for doubt in sorted(doubts, reverse=True)]
 
     def _search(self, frame: Frame, plan: Plan, floor: float, x0: int, y0: int) -> list[Candidate]:
         """Every peak above `floor`, in views that were planned for the part of the frame from (x0, y0)."""

@@ -16,6 +16,7 @@ from sanlite.train.finder_loss import finder_loss
 from sanlite.train.landmarks import LandmarkTask
 from sanlite.train.loop import train
 from sanlite.train.recipe import load_recipe
+from tests.release.record import RELEASES
 
 CPU = torch.device("cpu")
 TEACHER = "model.trunk={stem=8,width=16,blocks=0,transformer={width=64,depth=2,drop=0.1}}"
@@ -163,6 +164,15 @@ def test_a_teacher_labels_faces_and_their_mirror_images(toy_data, toy_recipe, tm
     assert np.abs(kept.points[0] - truth).max() < 0.02
     assert np.linalg.norm(boxed.points[0] - truth, axis=1).mean() < 0.06 * eyes
     assert np.linalg.norm(kept.points[1] - truth[list(scheme_for(68).mirror)], axis=1).mean() < 0.06 * eyes
+    # The .pts file has no pupils, so a model gave them. The mirror image numbers them the other way round.
+    pupils, middles = (
+        np.load(tmp_path / "labels/faces.npz")["points"][0, :, 68:],
+        truth[36:48].reshape(2, 6, 2),
+    )
+    assert np.abs(pupils - [middles.mean(axis=1), middles.mean(axis=1)[::-1]]).max() < 0.06 * eyes
+    with pytest.raises(InputError, match="has no pupils"):
+        without = f"options.pupils={RELEASES / '0.2.0/bundle'}"
+        train(load_recipe("labels", [*settings, without]), toy_data, tmp_path / "none", "cpu")
 
 
 @pytest.mark.slow
