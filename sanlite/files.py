@@ -2,6 +2,7 @@
 
 A command claims each output before it starts work, and holds the claim to the end. A claim is a lock on a
 hidden file, which the system drops if the process dies. So whoever gets it may clear a killed run's files.
+The filelock package would leave its lock files beside the user's outputs.
 """
 
 import errno

@@ -1,4 +1,7 @@
-"""A recipe's tables as dataclasses, checked against their annotations, so that no mistake passes silently."""
+"""A recipe's tables as dataclasses, checked against their annotations, so that no mistake passes silently.
+
+msgspec would let a misspelt key or a NaN through, and its errors name neither the value nor the choices.
+"""
 
 import dataclasses
 import math
