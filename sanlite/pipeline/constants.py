@@ -32,7 +32,7 @@ class Constants(NamedTuple):
     # A face does not fit its crop, and gets another pass, beyond any of these. Chosen on validation faces.
     edge: float = 0.875  # of the way from the crop's centre to its edge, where a heatmap's last cell begins
     max_shift: float = 0.07  # of the face's size
-    max_zoom: float = 1.12
+    max_zoom: float = 1.17
     max_roll: float = math.radians(15)
     max_passes: int = 3
     # Of the face's size: the room that it gets on each side where it reached the edge. With more than
