@@ -20,7 +20,7 @@ from sanlite.tracking.video import VideoReader
 if TYPE_CHECKING:
     from sanlite.agents.paths import draw_paths
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BackendError",
     "BundleError",
