@@ -26,8 +26,8 @@ from sanlite.schemes import Scheme
 
 MIN_SCORE = 0.5
 FAR_EYE_YAW = 45  # degrees, from which the nose begins to hide the far eye
-# Both suit the open training faces, as they are and with an oval pasted over a part.
-_COVERED = 0.76  # a part whose points score under this share of the face's upper quartile
+# Both suit training faces: as they are, with shut eyes, and with an oval pasted over a part.
+_COVERED = 0.68, 0.68, 0.76  # an eye or mouth that scores under this share of the face's upper quartile
 _WIDE_MOUTH = 0.35  # that share falls by this times the mouth's openness, since parted lips score lower
 
 
@@ -77,7 +77,7 @@ def _read(faces: Faces, min_score: float) -> list[list[float]]:
         fits, ratios, quartile = head is None or head.fits, [nan] * 3, ranked[3 * len(ranked) // 4]
         for part, opening, pick in parts:
             ratio = openness(face, part, opening, head)
-            least = max((_COVERED - _WIDE_MOUTH * ratio * (part == MOUTH)) * quartile, min_score)
+            least = max((_COVERED[part] - _WIDE_MOUTH * ratio * (part == MOUTH)) * quartile, min_score)
             if fits and in_view[part] and sum(pick(scores)) >= 2 * len(opening) * least:
                 ratios[part] = ratio
         sure = fits and sum(ranked) >= min_score * len(ranked)

@@ -51,7 +51,8 @@ class Tracker:
         find_every: Seconds between searches for new faces. A loss or a cut starts a search at once.
         remember: Seconds for which a lost face gets its id back, if it returns near where it was.
         keep: Which faces stay when there are more than the Detector's `max_faces`. With "first", a face keeps
-            its place until it is lost. With "largest", one that is a quarter larger takes it.
+            its place until it is lost, once it has been seen clearly or for a second. With "largest", one
+            that is a quarter larger takes it.
         region: x0, y0, x1, y1 in pixels. Only faces whose centre is inside are followed.
     """
 
@@ -225,10 +226,15 @@ class Tracker:
         if not self._tracks:
             return True
         full = len(self._tracks) >= self._most
-        wait = min(_RETRY, self._find_every) if self._lost and not full else self._find_every
+        missing = self._has_stopgap() if full else self._lost
+        wait = min(_RETRY, self._find_every) if missing else self._find_every
         if self._clock - self._last_find < wait - 1e-6:
             return False
-        return self._by_size or not (full and all(map(self._is_sure, self._tracks)))
+        return bool(self._by_size or missing or not (full and all(map(self._is_sure, self._tracks))))
+
+    def _has_stopgap(self) -> bool:
+        """Whether a new, unclear face holds a place that a clear one would take."""
+        return not (self._by_size or all(track.proven for track in self._tracks))
 
     def _find(self, frame: Frame) -> None:
         """Run the finder: to confirm the tracks, and to start one on each other face."""
@@ -237,7 +243,7 @@ class Tracker:
         candidates = self._detector.pipeline.find(frame, part=part)
         if self._tracks:
             candidates = self._confirm(candidates)
-        if len(self._tracks) >= self._most:
+        if len(self._tracks) >= self._most and not self._has_stopgap():
             least = _MAYBE_LARGER * min(map(_size, self._tracks)) if self._by_size else math.inf
             candidates = [one for one in candidates if size_of(one.placement) > least]
         if candidates:
@@ -276,13 +282,11 @@ class Tracker:
             pairs = same_faces([new.placement for new in born], [old.placement for old in self._tracks])
             followed = {index for index, _ in pairs}
             born = [track for index, track in enumerate(born) if index not in followed]
-        displaced = []
-        if self._by_size:
-            ranked = sorted(self._tracks + born, key=lambda track: -_claim(track))
-            born = [track for track in ranked[: self._most] if track.id < 0]
-            displaced = [track for track in ranked[self._most :] if track.id >= 0]
-        else:
-            born = born[: self._most - len(self._tracks)]
+        ranked = self._tracks + born
+        if len(ranked) > self._most:
+            ranked.sort(key=lambda track: -_claim(track) if self._by_size else not track.proven)
+        born = [track for track in ranked[: self._most] if track.id < 0]
+        displaced = [track for track in ranked[self._most :] if track.id >= 0]
         self._tracks += born
         self._name(image.frame, born)
         for track in displaced:  # only now, or the face that took its place could take its id too

@@ -37,6 +37,13 @@ def test_a_covered_mouth_is_withheld(tiny, portrait):
     assert withheld(face) == set() and withheld(tiny.predict(covered, face.boxes)) == {"mouth"}
 
 
+@pytest.mark.parametrize(("share", "hidden"), [(0.72, set()), (0.6, {"right_eye"})])
+def test_an_eye_may_score_somewhat_lower_than_the_rest_as_shut_ones_do(share, hidden):
+    scores = np.full(68, 0.9)
+    scores[36:42] *= share
+    assert withheld(as_faces(posed(), scores)) == hidden
+
+
 def test_a_wide_mouth_may_score_lower_than_a_shut_one():
     scores = np.where(np.arange(68) < 48, 0.9, 0.6)
     assert withheld(as_faces(posed(), scores)) == {"mouth"}
