@@ -34,6 +34,10 @@ class Constants(NamedTuple):
     max_shift: float = 0.07  # of the face's size
     max_zoom: float = 1.17
     max_roll: float = math.radians(15)
+    # A crop that cuts off a dropped jaw gets a chin guessed well inside it, with a low score. The chins of
+    # small faces score low anyway, and a crowd would pay for each.
+    unsure_chin: float = 0.5
+    least_chin_judged: int = 96  # pixels, of the face
     max_passes: int = 3
     # Of the face's size: the room that it gets on each side where it reached the edge. With more than
     # `max_zoom` allows, the new crop would nearly always be too large, and cost a third pass.

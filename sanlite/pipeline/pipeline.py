@@ -222,10 +222,11 @@ class Pipeline:
         points, scores, face_logits = self.locate(frames, affines, landmarks if one_pass else None)
         fitted = placements if one_pass else self.fit(placements, points)
         logits, row, ranked, found = face_logits.tolist(), 0, [], []
+        chins = [] if one_pass else self._chin_scores(scores)
         for frame, candidates, given in images:
             seen = []
             for candidate in candidates:
-                better = None if one_pass else self.next_crop(candidate.placement, fitted[row])
+                better = None if one_pass else self.next_crop(candidate.placement, fitted[row], chins[row])
                 seen.append(Detection(frame, candidate, row, logits[row], fitted[row], better))
                 row += 1
             ranked.append(self._rank(seen, given, first_pass=True))
@@ -274,8 +275,12 @@ class Pipeline:
                 fitted[row] = box._replace(width=width, height=height)
         return fitted
 
-    def next_crop(self, used: RotatedBox, fitted: RotatedBox) -> RotatedBox | None:
-        """Where to crop again, if the face did not fit the crop at `used`."""
+    def _chin_scores(self, scores: np.ndarray) -> list[float]:
+        marks = self._eyes_and_chin
+        return [1.0] * len(scores) if marks is None else scores[:, marks[2]].tolist()
+
+    def next_crop(self, used: RotatedBox, fitted: RotatedBox, chin: float = 1.0) -> RotatedBox | None:
+        """Where to crop again, if the face did not fit the crop at `used`. `chin` is that point's score."""
         x, y, width, height, roll = used
         true_x, true_y, true_width, true_height, true_roll = fitted
         across, down = true_width, true_height
@@ -285,9 +290,10 @@ class Pipeline:
         cos, sin, dx, dy = math.cos(true_roll), math.sin(true_roll), true_x - x, true_y - y
         u, v = cos * dx + sin * dy, cos * dy - sin * dx
         free_u, free_v = (self._room * width - true_width) / 2, (self._room * height - true_height) / 2
-        if abs(u) > free_u or abs(v) > free_v:
+        below = v > free_v or (chin < CONSTANTS.unsure_chin and down > CONSTANTS.least_chin_judged)
+        if below or -v > free_v or abs(u) > free_u:
             # Points pile up at a crop's edge and hide how far the face goes on, so that side gets more room.
-            right, left, below, above = u > free_u, -u > free_u, v > free_v, -v > free_v
+            right, left, above = u > free_u, -u > free_u, -v > free_v
             more_u, more_v = CONSTANTS.growth * across, CONSTANTS.growth * down
             u, v = (right - left) * more_u / 2, (below - above) * more_v / 2
             size = true_width + (right + left) * more_u, true_height + (below + above) * more_v
@@ -314,9 +320,10 @@ class Pipeline:
         scores[rows] = first_scores + share * gain
         points[rows] = blended = first_points + share[..., None] * (second.points - first_points)
         fitted = self.fit([face.candidate.placement for face in faces], blended)
-        for face, logit, crop, box in zip(faces, second.face_logit.tolist(), crops, fitted, strict=True):
+        logits, chins = second.face_logit.tolist(), self._chin_scores(second.scores)
+        for face, logit, crop, box, chin in zip(faces, logits, crops, fitted, chins, strict=True):
             face.face_logit, face.fitted, face.passes = (face.face_logit + logit) / 2, box, face.passes + 1
-            face.next_crop = self.next_crop(crop, box) if face.passes < CONSTANTS.max_passes else None
+            face.next_crop = self.next_crop(crop, box, chin) if face.passes < CONSTANTS.max_passes else None
 
     def _rank(self, seen: list[Detection], given: bool, first_pass: bool) -> list[Detection]:
         """Score detections. All that a caller gave stay; else each face stays once, the best first.

@@ -132,11 +132,14 @@ def test_the_next_crop_is_the_detectors(tiny):
         )
         for box in (used.T, fitted.T)
     ]
-    crop, due = Locator(None, tiny.bundle, None)._next_crop(*places)
+    chins = rng.uniform(0.4, 1, 300)
+    crop, due = Locator(None, tiny.bundle, None)._next_crop(
+        *places, Tensor(graph, graph.floats(chins[:, None]))
+    )
     graph.outputs = [describe(one.name, np.float32, None) for one in (crop.centre, crop.size, due)]
     centre, size, due = Session(graph.serialise(), 1).run(None, {})
     boxes = (map(RotatedBox._make, one.tolist()) for one in (used, fitted))
-    wanted = list(map(tiny.pipeline.next_crop, *boxes))
+    wanted = list(map(tiny.pipeline.next_crop, *boxes, chins.tolist()))
     assert due.ravel().tolist() == [box is not None for box in wanted] and 0.2 < due.mean() < 0.8
     np.testing.assert_allclose(
         np.hstack([centre, size])[due[:, 0] > 0], [box[:4] for box in wanted if box], atol=1e-3

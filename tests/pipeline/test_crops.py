@@ -77,6 +77,12 @@ def test_each_side_that_reaches_the_crops_edge_gets_more_room(fitted, wider):
     assert pipeline().next_crop(USED, fitted) == pytest.approx(wider)
 
 
+def test_an_unsure_chin_gets_more_room_below_unless_the_face_is_small():
+    large, small = RotatedBox(200, 100, 100, 100, 0), RotatedBox(200, 100, 60, 60, 0)
+    assert pipeline().next_crop(large, large, 0.3) == pytest.approx((200, 105, 100, 110, 0))
+    assert pipeline().next_crop(large, large, 0.7) is None and pipeline().next_crop(small, small, 0.3) is None
+
+
 def test_a_face_is_fitted_the_same_alone_and_in_a_crowd():
     faces = np.random.default_rng(0).uniform((50, 50, 40, 40, -3), (900, 900, 200, 200, 3), (20, 5))
     points, fit = np.concatenate([points_at(*face) for face in faces]), pipeline().fit

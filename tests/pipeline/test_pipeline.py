@@ -9,6 +9,7 @@ import pytest
 from sanlite.backends.base import Backend, Located
 from sanlite.geometry import RotatedBox
 from sanlite.model.description import Rejection
+from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 
 
@@ -27,6 +28,12 @@ class Scripted(Backend):
         scores = np.full(points.shape[:2], 0.9 if self.crops else 0.1, np.float32)
         self.crops.append([round((affine @ [63.5, 63.5, 1])[0]) for affine in affines])
         return Located(points, scores, np.float32(logits))
+
+
+@pytest.fixture(autouse=True)
+def any_chin_will_do(monkeypatch):
+    """The scripted scores are low only to decide which pass counts."""
+    monkeypatch.setattr("sanlite.pipeline.pipeline.CONSTANTS", CONSTANTS._replace(unsure_chin=0))
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +156,12 @@ def test_max_faces_loses_no_face_to_a_rival_that_is_then_rejected(run):
 def test_a_doubtful_face_with_a_good_crop_takes_no_place(run):
     faces = run([good(0, 0), poor(300, 0)], [(0, 0.5), (300, 0)], [(300, 8)], max_faces=1)
     assert places(faces).tolist() == [300]
+
+
+def test_a_face_with_an_unsure_chin_gets_another_pass(run, monkeypatch):
+    assert places(run([good(0)], [(0, 5)])).tolist() == [0]
+    monkeypatch.undo()
+    assert places(run([good(0)], [(0, 5)], [(2, 5)])).tolist() == [2]
 
 
 @pytest.mark.parametrize(("score", "share"), [(0.6, 0.5), (0.1, 0), (1.0, 1)])

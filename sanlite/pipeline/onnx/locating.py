@@ -42,16 +42,23 @@ class Locator:
     def __init__(self, image: Image, bundle: Bundle, network: Graph) -> None:
         self.image, self.model, self.shape = image, bundle.landmarks, read_shape(bundle)
         self.network, self.jaw = network, self.model.scheme.regions.get("jaw", ())
+        self.has_chin = bool(self.model.scheme.eyes and self.jaw)
 
     def first_pass(self, place: Place) -> Seen:
         points, scores, face_logit = self._locate(place)
         return Seen(points, scores, face_logit, *self.fit(points, place.size))
 
-    def crop_again(self, first: Place, used: Place, seen: Seen, kept: Tensor, passes: int) -> Seen:
-        """`Pipeline._crop_again`, up to `passes` times, for kept rows that did not fit the `used` crop."""
+    def crop_again(
+        self, first: Place, used: Place, seen: Seen, kept: Tensor, passes: int, scores: Tensor | None = None
+    ) -> Seen:
+        """`Pipeline._crop_again`, up to `passes` times, for kept rows that did not fit the `used` crop.
+
+        Given the last pass's `scores`, an unsure chin counts too. A followed face's does not.
+        """
         if not passes:
             return seen
-        crop, poor = self._next_crop(used, seen.fitted)
+        chin = scores.take([self.jaw[len(self.jaw) // 2]], 1) if scores and self.has_chin else None
+        crop, poor = self._next_crop(used, seen.fitted, chin)
         due = kept * poor
 
         def blended() -> Seen:
@@ -61,7 +68,7 @@ class Locator:
             points = seen.points + share.reshape(-1, 1, 1) * (points - seen.points)
             face_logit = seen.face_logit + due * (face_logit - seen.face_logit) / 2
             after = Seen(points, seen.scores + share * gain, face_logit, *self.fit(points, first.size))
-            return self.crop_again(first, crop, after, due, passes - 1)
+            return self.crop_again(first, crop, after, due, passes - 1, chin and scores)
 
         return blended() if self.image.frame else Seen(*due.max(0, 0).choose(blended, seen))
 
@@ -92,7 +99,7 @@ class Locator:
 
     def fit(self, points: Tensor, first_size: Any) -> Place:
         """`Pipeline.fit`, for a first crop of this size."""
-        if self.model.scheme.eyes and self.jaw:
+        if self.has_chin:
             eyes_and_chin = points.take([*self.model.scheme.eyes, self.jaw[len(self.jaw) // 2]], 2)
             across, down = ((eyes_and_chin * weights).sum(2, 0) for weights in ([-1, 1, 0], [-0.5, -0.5, 1]))
             right = across - times_i(down) + [1e-9, 0]  # upright if the points coincide
@@ -105,13 +112,16 @@ class Locator:
         u, v = ((low + high) / 2).split(2, 1)
         return Place(right * u + down * v, (high - low).maximum(first_size * CONSTANTS.least_fit), right)
 
-    def _next_crop(self, used: Place, fitted: Place) -> tuple[Place, Tensor]:
+    def _next_crop(self, used: Place, fitted: Place, chin: Tensor | None) -> tuple[Place, Tensor]:
         """`Pipeline.next_crop`: the crop, and whether it is needed."""
         had, size, moved = self._framed(used.size), self._framed(fitted.size), fitted.centre - used.centre
         down = fitted.down
         offset = concat([(moved * axis).sum(1) for axis in (fitted.right, down)], 1)
         free = (had * CONSTANTS.room(self.model.crop.scale) - fitted.size) / 2
         after, before = offset > free, offset + free < 0  # the sides where the points reached the edge
+        if chin:
+            large = size.take([1], 1) > CONSTANTS.least_chin_judged
+            after = after.maximum((chin < CONSTANTS.unsure_chin) * large * [0, 1])
         u, v = ((after - before) * size * (CONSTANTS.growth / 2)).split(2, 1)
         grown = fitted.size + (after + before) * size * CONSTANTS.growth
         zoom = size / had

@@ -133,7 +133,7 @@ class GraphSpec:
             nothing = [*(np.zeros(shape) for shape in ((1, 2, count), (1, count), (1, 1))), *first]
             seen = Seen(*found.kept.max(0, 0).choose(lambda: locator.first_pass(first), nothing))
         _, kept = rank(seen, found.kept, CONSTANTS.second_pass_margin)
-        seen = locator.crop_again(first, first, seen, kept, CONSTANTS.max_passes - 1)
+        seen = locator.crop_again(first, first, seen, kept, CONSTANTS.max_passes - 1, seen.scores)
         logit, kept = rank(seen, kept, 0)
 
         boxes = concat([found.centre - found.size / 2, found.centre + found.size / 2], 1)
