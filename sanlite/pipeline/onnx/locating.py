@@ -42,7 +42,8 @@ class Locator:
     def __init__(self, image: Image, bundle: Bundle, network: Graph) -> None:
         self.image, self.model, self.shape = image, bundle.landmarks, read_shape(bundle)
         self.network, self.jaw = network, self.model.scheme.regions.get("jaw", ())
-        self.has_chin = bool(self.model.scheme.eyes and self.jaw)
+        eyes = self.model.scheme.eyes
+        self.eyes_and_chin = [*eyes, self.jaw[len(self.jaw) // 2]] if eyes and self.jaw else []
 
     def first_pass(self, place: Place) -> Seen:
         points, scores, face_logit = self._locate(place)
@@ -57,7 +58,7 @@ class Locator:
         """
         if not passes:
             return seen
-        chin = scores.take([self.jaw[len(self.jaw) // 2]], 1) if scores and self.has_chin else None
+        chin = scores.take(self.eyes_and_chin[2:], 1) if scores and self.eyes_and_chin else None
         crop, poor = self._next_crop(used, seen.fitted, chin)
         due = kept * poor
 
@@ -99,8 +100,8 @@ class Locator:
 
     def fit(self, points: Tensor, first_size: Any) -> Place:
         """`Pipeline.fit`, for a first crop of this size."""
-        if self.has_chin:
-            eyes_and_chin = points.take([*self.model.scheme.eyes, self.jaw[len(self.jaw) // 2]], 2)
+        if self.eyes_and_chin:
+            eyes_and_chin = points.take(self.eyes_and_chin, 2)
             across, down = ((eyes_and_chin * weights).sum(2, 0) for weights in ([-1, 1, 0], [-0.5, -0.5, 1]))
             right = across - times_i(down) + [1e-9, 0]  # upright if the points coincide
             right /= hypot(*right.split(2, 1))
