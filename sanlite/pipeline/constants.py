@@ -35,9 +35,10 @@ class Constants(NamedTuple):
     max_zoom: float = 1.17
     max_roll: float = math.radians(15)
     # A crop that cuts off a dropped jaw gets a chin guessed well inside it, with a low score. The chins of
-    # small faces score low anyway, and a crowd would pay for each.
+    # small, masked or half-hidden faces score low anyway, and another pass would gain nothing.
     unsure_chin: float = 0.5
     least_chin_judged: int = 96  # pixels, of the face
+    clear_face: float = 0.6  # the points' mean score
     max_passes: int = 3
     # Of the face's size: the room that it gets on each side where it reached the edge. With more than
     # `max_zoom` allows, the new crop would nearly always be too large, and cost a third pass.

@@ -276,8 +276,11 @@ class Pipeline:
         return fitted
 
     def _chin_scores(self, scores: np.ndarray) -> list[float]:
-        marks = self._eyes_and_chin
-        return [1.0] * len(scores) if marks is None else scores[:, marks[2]].tolist()
+        """Each row's, or 1 where it says nothing of the crop."""
+        if self._eyes_and_chin is None:
+            return [1.0] * len(scores)
+        chin, clear = self._eyes_and_chin.item(2), CONSTANTS.clear_face * scores.shape[1]
+        return [row[chin] if sum(row) > clear else 1.0 for row in scores.tolist()]
 
     def next_crop(self, used: RotatedBox, fitted: RotatedBox, chin: float = 1.0) -> RotatedBox | None:
         """Where to crop again, if the face did not fit the crop at `used`. `chin` is that point's score."""

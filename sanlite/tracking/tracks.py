@@ -21,8 +21,7 @@ _SLACK = 0.03
 _MAX_PREDICTED_SPEED = 0.2
 
 # A face-like pattern, such as a printed skull, can outbid a face in one noisy frame. Its points never reach
-# this mean score. Nor do those of a masked face, so a track that lasts the trial has proved itself too.
-_CLEAR_SCORE = 0.6
+# a clear face's score. Nor do those of a masked face, so a track that lasts the trial has proved itself too.
 _TRIAL = 1.0  # seconds
 
 _SAME_FACE = 0.4  # centres nearer than this share of the larger size
@@ -84,7 +83,7 @@ class Track:
         self.seen = self._born = seen  # on the Tracker's clock
         self.unconfirmed = 0  # finder runs in a row that did not see it
         self.usual_score = float(scores.sum()) / len(scores)  # of its points, when the finder last saw it
-        self.proven = self.usual_score >= _CLEAR_SCORE  # from then on it keeps its place
+        self.proven = self.usual_score >= CONSTANTS.clear_face  # from then on it keeps its place
         self.look, self.looked = look, seen  # how it looked lately, and when
         self.before_cut = False  # the picture has changed abruptly since, so its place no longer names it
         self.filter: Smoother | None = None
@@ -109,7 +108,9 @@ class Track:
             steady = _SLACK < speed < _MAX_PREDICTED_SPEED and (move / self.last_move).real > 0
             self.last_move, self.velocity = move, smaller if steady else 0j
         self.previous, self.seen = now, clock
-        self.proven = self.proven or clock - self._born > _TRIAL or bool(self.scores.mean() >= _CLEAR_SCORE)
+        self.proven = (
+            self.proven or clock - self._born > _TRIAL or bool(self.scores.mean() >= CONSTANTS.clear_face)
+        )
 
     def has_strayed(self) -> bool:
         slack = _SLACK * size_of(self.placement)

@@ -9,7 +9,6 @@ import pytest
 from sanlite.backends.base import Backend, Located
 from sanlite.geometry import RotatedBox
 from sanlite.model.description import Rejection
-from sanlite.pipeline.constants import CONSTANTS
 from sanlite.pipeline.pipeline import Candidate, FrameCandidates, sigmoid
 
 
@@ -28,12 +27,6 @@ class Scripted(Backend):
         scores = np.full(points.shape[:2], 0.9 if self.crops else 0.1, np.float32)
         self.crops.append([round((affine @ [63.5, 63.5, 1])[0]) for affine in affines])
         return Located(points, scores, np.float32(logits))
-
-
-@pytest.fixture(autouse=True)
-def any_chin_will_do(monkeypatch):
-    """The scripted scores are low only to decide which pass counts."""
-    monkeypatch.setattr("sanlite.pipeline.pipeline.CONSTANTS", CONSTANTS._replace(unsure_chin=0))
 
 
 @pytest.fixture(scope="module")
@@ -158,10 +151,15 @@ def test_a_doubtful_face_with_a_good_crop_takes_no_place(run):
     assert places(faces).tolist() == [300]
 
 
-def test_a_face_with_an_unsure_chin_gets_another_pass(run, monkeypatch):
-    assert places(run([good(0)], [(0, 5)])).tolist() == [0]
-    monkeypatch.undo()
-    assert places(run([good(0)], [(0, 5)], [(2, 5)])).tolist() == [2]
+@pytest.mark.parametrize(("chin", "rest", "passes"), [(0.3, 0.8, 3), (0.7, 0.8, 1), (0.3, 0.5, 1)])
+def test_a_clear_face_with_an_unsure_chin_gets_more_passes(tiny, face, chin, rest, passes):
+    backend, scores = Scripted(face, [[(0, 5)]] * 3), np.where(np.arange(68) == 8, chin, rest)
+    scripted = backend.locate
+    backend.locate = lambda *given: scripted(*given)._replace(scores=np.float32([scores]))
+    model = tiny.pipeline.model._replace(has_pupils=False)
+    pipeline = replace(tiny.pipeline, backend=backend, model=model, shape=None)
+    pipeline.run([FrameCandidates(None, [good(0)], False)])
+    assert len(backend.crops) == passes
 
 
 @pytest.mark.parametrize(("score", "share"), [(0.6, 0.5), (0.1, 0), (1.0, 1)])

@@ -58,7 +58,10 @@ class Locator:
         """
         if not passes:
             return seen
-        chin = scores.take(self.eyes_and_chin[2:], 1) if scores and self.eyes_and_chin else None
+        chin = None
+        if scores and self.eyes_and_chin:
+            unclear = scores.sum(1) < CONSTANTS.clear_face * self.model.outputs
+            chin = scores.take(self.eyes_and_chin[2:], 1) + unclear
         crop, poor = self._next_crop(used, seen.fitted, chin)
         due = kept * poor
 
