@@ -37,7 +37,7 @@ class Constants(NamedTuple):
     # A crop that cuts off a dropped jaw gets a chin guessed well inside it, with a low score. The chins of
     # small, masked or half-hidden faces score low anyway, and another pass would gain nothing.
     unsure_chin: float = 0.5
-    least_chin_judged: int = 96  # pixels, of the face
+    least_chin_judged: int = 72  # pixels, of the face. One in a reduced JPEG keeps more.
     clear_face: float = 0.6  # the points' mean score
     max_passes: int = 3
     # Of the face's size: the room that it gets on each side where it reached the edge. With more than

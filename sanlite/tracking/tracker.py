@@ -283,7 +283,7 @@ class Tracker:
             followed = {index for index, _ in pairs}
             born = [track for index, track in enumerate(born) if index not in followed]
         ranked = self._tracks + born
-        if len(ranked) > self._most:
+        if self._by_size or len(ranked) > self._most:
             ranked.sort(key=lambda track: -_claim(track) if self._by_size else not track.proven)
         born = [track for track in ranked[: self._most] if track.id < 0]
         displaced = [track for track in ranked[self._most :] if track.id >= 0]
@@ -304,7 +304,7 @@ class Tracker:
             elif old.before_cut and (far := far + 1) <= _MOST_FAR:
                 same = self._cuts.has_panned(frame, new.placement, old.look)
             if same:
-                new.id = old.id
+                new.id, new.proven = old.id, new.proven or old.proven
                 self._lost.remove(old)
         for track in born:
             if track.id < 0:

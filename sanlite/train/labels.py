@@ -134,7 +134,8 @@ def _look(pipeline: Pipeline, row: Row, views: int) -> tuple[np.ndarray, float]:
     frame, crop = load_image(row.picture, "bgr"), pipeline.model.crop
     (x0, y0), (x1, y1) = row.place(extent(row.face).reshape(2, 2)).tolist()
     box = RotatedBox((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, 0.0)
-    if row.face.points is None:  # a detector's box frames the face only roughly
+    # A box frames the face only roughly, and the points of another scheme do not tell this model its roll.
+    if row.face.points is None or row.face.points.shape[1] - pipeline.model.scheme.count not in (0, 2):
         points = pipeline.locate([frame], crop.affines([box])).points
     else:
         points = row.place(row.face.points[:1]).astype(np.float32)

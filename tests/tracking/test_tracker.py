@@ -239,23 +239,38 @@ def test_max_faces_keeps_the_same_face_and_rests_the_finder(scene, monkeypatch):
         assert tracker.update(scene(RIGHT)).ids.tolist() == [1]
 
 
+def doubt_the_left(detector, monkeypatch):
+    locate = detector.backend.locate
+
+    def doubting(*given):
+        found = locate(*given)
+        found.scores[found.points[:, 0, 0] < LEFT[0]] = 0.55
+        return found
+
+    monkeypatch.setattr(detector.backend, "locate", doubting)
+
+
 @pytest.mark.parametrize(("clear", "unclear", "kept"), [(0, 5, False), (1, 5, True), (0, 35, True)])
 def test_a_new_unclear_face_gives_its_place_to_a_clear_one(scene, monkeypatch, clear, unclear, kept):
     """As a skull on a shirt must, which can outbid its wearer in one dim frame. A masked driver must not."""
     with Detector("san-tiny", device="cpu", max_faces=1, threads=1) as one:
-        tracker, locate = Tracker(one), one.backend.locate
-
-        def doubting_the_left(*given):
-            found = locate(*given)
-            found.scores[found.points[:, 0, 0] < LEFT[0]] = 0.55
-            return found
-
+        tracker = Tracker(one)
         for _ in range(clear):
             tracker.update(scene(LEFT))
-        monkeypatch.setattr(one.backend, "locate", doubting_the_left)
+        doubt_the_left(one, monkeypatch)
         assert play(tracker, scene(LEFT), unclear).ids.tolist() == [0]
         faces = play(tracker, scene(LEFT, RIGHT), 4)
         assert faces.ids.tolist() == [0 if kept else 1] and (faces.boxes[0, 2] < MIDDLE[0]) == kept
+
+
+def test_a_face_that_gets_its_id_back_is_not_on_trial_again(scene, monkeypatch):
+    with Detector("san-tiny", device="cpu", max_faces=1, threads=1) as one:
+        tracker = Tracker(one)
+        tracker.update(scene(LEFT))
+        assert not len(tracker.update(scene()))
+        doubt_the_left(one, monkeypatch)
+        assert tracker.update(scene(LEFT)).ids.tolist() == [0]
+        assert play(tracker, scene(LEFT, RIGHT), 4).ids.tolist() == [0]
 
 
 def test_a_doubtful_track_ends_when_the_finder_keeps_missing_it(headless, scene, monkeypatch):
