@@ -26,6 +26,12 @@ class Scheme:
     mirror: tuple[int, ...] | None = None
     regions: dict[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
 
+    @property
+    def eyes_and_chin(self) -> list[int]:
+        """The outer eye corners and the middle of the jaw, which give a face's roll. Empty if not known."""
+        jaw = self.regions.get("jaw", ())
+        return [*self.eyes, jaw[len(jaw) // 2]] if self.eyes and jaw else []
+
 
 def _span(first: int, last: int) -> tuple[int, ...]:
     return tuple(range(first, last + 1))

@@ -37,8 +37,8 @@ class Constants(NamedTuple):
     # A crop that cuts off a dropped jaw gets a chin guessed well inside it, with a low score. The chins of
     # small, masked or half-hidden faces score low anyway, and another pass would gain nothing.
     unsure_chin: float = 0.5
-    least_chin_judged: int = 72  # pixels, of the face. One in a reduced JPEG keeps more.
-    clear_face: float = 0.6  # the points' mean score
+    least_chin_judged: int = 72  # the face's size in pixels; a reduced JPEG leaves a face larger
+    clear_face: float = 0.6  # the mean score of its points, from which a face counts as clear
     max_passes: int = 3
     # Of the face's size: the room that it gets on each side where it reached the edge. With more than
     # `max_zoom` allows, the new crop would nearly always be too large, and cost a third pass.

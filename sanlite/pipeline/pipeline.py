@@ -85,10 +85,9 @@ class Pipeline:
             floor = min(floor, max(self.min_confidence, CONSTANTS.lowest_threshold))
             self._threshold = self.min_confidence
         self._floor = math.log(floor / (1 - floor))
-        jaw = scheme.regions.get("jaw", ())
-        self._eyes_and_chin = np.array([*scheme.eyes, jaw[len(jaw) // 2]]) if scheme.eyes and jaw else None
+        self._eyes_and_chin = np.array(scheme.eyes_and_chin) if scheme.eyes_and_chin else None
         self._room = CONSTANTS.room(self.model.crop.scale)
-        self._has_outline = len(jaw) > 1  # a chin alone does not say how wide the face is
+        self._has_outline = len(scheme.regions.get("jaw", ())) > 1  # a chin alone gives no width
 
     def live_backend(self) -> Backend:
         if self.closed:
@@ -276,7 +275,7 @@ class Pipeline:
         return fitted
 
     def _chin_scores(self, scores: np.ndarray) -> list[float]:
-        """Each row's, or 1 where it says nothing of the crop."""
+        """The score of each face's chin. It is 1 for an unclear face, where it is no sign of a poor crop."""
         if self._eyes_and_chin is None:
             return [1.0] * len(scores)
         chin, clear = self._eyes_and_chin.item(2), CONSTANTS.clear_face * scores.shape[1]

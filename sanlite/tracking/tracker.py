@@ -199,7 +199,7 @@ class Tracker:
         """Move the placements to the points, and return the tracks whose crop was poor."""
         pipeline, jumped = self._detector.pipeline, []
         # `fit` reads the roll from the eyes and chin where it can, and else keeps the one that it is given.
-        reads_roll = self._scheme.eyes and "jaw" in self._scheme.regions
+        reads_roll = self._scheme.eyes_and_chin
         given = [track.placement if reads_roll else track.turned() for track in tracks]
         points = np.array([track.points for track in tracks])[..., None].view(np.float32)
         for track, placement in zip(tracks, pipeline.fit(given, points), strict=True):

@@ -35,7 +35,7 @@ def test_it_is_a_complex_product_and_each_face_is_its_own():
     assert np.array_equal(model(points)[3:4], model(points[3:4]))
 
 
-@pytest.mark.parametrize("name", ["san-tiny", "san-open"])
+@pytest.mark.parametrize("name", ["san", "san-tiny", "san-open"])
 def test_a_shipped_one_follows_a_face_however_far_turned_or_large(name, tiny, portrait):
     model, face = read_shape(open_bundle(name)), tiny.predict(portrait, FACE).points
     face = np.hstack([face, face[:, [37, 44]]])

@@ -42,8 +42,7 @@ class Locator:
     def __init__(self, image: Image, bundle: Bundle, network: Graph) -> None:
         self.image, self.model, self.shape = image, bundle.landmarks, read_shape(bundle)
         self.network, self.jaw = network, self.model.scheme.regions.get("jaw", ())
-        eyes = self.model.scheme.eyes
-        self.eyes_and_chin = [*eyes, self.jaw[len(self.jaw) // 2]] if eyes and self.jaw else []
+        self.eyes_and_chin = self.model.scheme.eyes_and_chin
 
     def first_pass(self, place: Place) -> Seen:
         points, scores, face_logit = self._locate(place)
@@ -54,7 +53,7 @@ class Locator:
     ) -> Seen:
         """`Pipeline._crop_again`, up to `passes` times, for kept rows that did not fit the `used` crop.
 
-        Given the last pass's `scores`, an unsure chin counts too. A followed face's does not.
+        With the last pass's `scores`, a face whose chin scores low is cropped again too.
         """
         if not passes:
             return seen
@@ -72,7 +71,7 @@ class Locator:
             points = seen.points + share.reshape(-1, 1, 1) * (points - seen.points)
             face_logit = seen.face_logit + due * (face_logit - seen.face_logit) / 2
             after = Seen(points, seen.scores + share * gain, face_logit, *self.fit(points, first.size))
-            return self.crop_again(first, crop, after, due, passes - 1, chin and scores)
+            return self.crop_again(first, crop, after, due, passes - 1, scores if chin else None)
 
         return blended() if self.image.frame else Seen(*due.max(0, 0).choose(blended, seen))
 
